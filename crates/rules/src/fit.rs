@@ -1,0 +1,149 @@
+//! Whether a node is open to a pod.
+//!
+//! This models what a node and a pod say about themselves. Ports, volumes, pod affinity and spread are the scheduler's.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::{self as core, NodeSelectorTerm, PodSpec, Taint, Toleration};
+
+use crate::{
+    Labels,
+    problem::printable,
+    quantity::{self, Amounts},
+    selector::{describe_terms, term_fits},
+    toleration::{CORDON_KEY, NO_EXECUTE, NO_SCHEDULE, Reach, added_to_daemon_pods, describe_taint, tolerate},
+};
+
+/// The parts of a Node that placement depends on. A heartbeat changes none of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    /// Its name.
+    pub name: String,
+    /// Its labels.
+    pub labels: Labels,
+    /// Its taints.
+    pub taints: Vec<Taint>,
+    /// Whether it is marked unschedulable.
+    pub cordoned: bool,
+    /// Whether its Ready condition is True.
+    pub ready: bool,
+    /// Whether it is being deleted.
+    pub deleting: bool,
+    /// What pods may request on it.
+    pub allocatable: Amounts,
+}
+
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            labels: node.metadata.labels.unwrap_or_default(),
+            taints: spec.taints.unwrap_or_default(),
+            cordoned: spec.unschedulable.unwrap_or_default(),
+            ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+            deleting: node.metadata.deletion_timestamp.is_some(),
+            allocatable: quantity::amounts(&status.allocatable),
+        }
+    }
+}
+
+/// What a pod asks of a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    /// The node that it names.
+    pub node_name: Option<String>,
+    /// Its tolerations.
+    pub tolerations: Vec<Toleration>,
+    /// Its `nodeSelector`.
+    pub node_selector: Labels,
+    /// Its required node affinity.
+    pub required: Option<Vec<NodeSelectorTerm>>,
+    /// Its total requests.
+    pub requests: Amounts,
+}
+
+/// One reason why a node is closed to a pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle<'o> {
+    /// The pod names another node.
+    NodeName(&'o str),
+    /// The node lacks this label and value.
+    Selector(&'o str, &'o str),
+    /// The node fits none of these required terms.
+    Affinity(&'o [NodeSelectorTerm]),
+    /// The node is cordoned.
+    Cordon,
+    /// The pod does not tolerate this taint.
+    Taint(&'o Taint),
+    /// The node's whole allocatable of this resource is below this request.
+    TooSmall(&'o str, i128),
+}
+
+impl Demand {
+    /// The demand of a pod.
+    pub fn of(spec: &PodSpec) -> Self {
+        let affinity = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
+        let required = affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+        Self {
+            node_name: spec.node_name.clone().filter(|name| !name.is_empty()),
+            tolerations: spec.tolerations.clone().unwrap_or_default(),
+            node_selector: spec.node_selector.clone().unwrap_or_default(),
+            required: required.map(|it| it.node_selector_terms.clone()),
+            requests: quantity::requests(spec),
+        }
+    }
+
+    /// The demand by which the DaemonSet controller picks nodes: with its own tolerations, and blind to capacity.
+    pub fn of_daemon_set(template: &PodSpec) -> Self {
+        let mut demand = Self { requests: Amounts::new(), ..Self::of(template) };
+        demand.tolerations.extend(added_to_daemon_pods(template.host_network.unwrap_or_default()));
+        demand
+    }
+
+    /// Whether nothing closes `node` to the pod.
+    pub fn fits(&self, node: &Node) -> bool {
+        self.obstacles(node).next().is_none()
+    }
+
+    /// Everything that closes `node` to the pod, worked out as it is asked for.
+    pub fn obstacles<'o>(&'o self, node: &'o Node) -> impl Iterator<Item = Obstacle<'o>> {
+        let name = self.node_name.iter().filter(|name| **name != node.name).map(|name| Obstacle::NodeName(name));
+        let selector = self.node_selector.iter().filter(|(key, value)| node.labels.get(*key) != Some(value));
+        let affinity =
+            self.required.iter().filter(|terms| !terms.iter().any(|it| term_fits(it, &node.name, &node.labels)));
+        let cordon = (node.cordoned && !self.tolerates_cordon()).then_some(Obstacle::Cordon);
+        let taints = node.taints.iter().filter(|taint| {
+            let said_by_cordon = node.cordoned && taint.key == CORDON_KEY && taint.effect == NO_SCHEDULE;
+            [NO_SCHEDULE, NO_EXECUTE].contains(&&*taint.effect)
+                && !said_by_cordon
+                && !tolerate(&self.tolerations, taint)
+        });
+        let short =
+            self.requests.iter().filter(|(name, amount)| **amount > node.allocatable.get(*name).copied().unwrap_or(0));
+        name.chain(selector.map(|(key, value)| Obstacle::Selector(key, value)))
+            .chain(affinity.map(|terms| Obstacle::Affinity(terms)))
+            .chain(cordon)
+            .chain(taints.map(Obstacle::Taint))
+            .chain(short.map(|(name, amount)| Obstacle::TooSmall(name, *amount)))
+    }
+
+    fn tolerates_cordon(&self) -> bool {
+        Reach::of_pattern(CORDON_KEY, Some(""), Some(NO_SCHEDULE)).is_covered_by(self.tolerations.iter())
+    }
+}
+
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodeName(name) => write!(f, "is not the pod's nodeName, {}", printable(name)),
+            Self::Selector(key, value) => write!(f, "lacks the label {}={}", printable(key), printable(value)),
+            Self::Affinity(terms) => write!(f, "does not fit the required affinity: {}", describe_terms(terms)),
+            Self::Cordon => f.write_str("is cordoned"),
+            Self::Taint(taint) => write!(f, "has the taint {}", describe_taint(taint)),
+            Self::TooSmall(name, amount) => {
+                write!(f, "has less than {} {} in all", quantity::describe(*amount), printable(name))
+            }
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! JSON that is parsed only where it is read or edited.
+//!
+//! Everything else stays the text that arrived, so unknown fields survive and cost one scan.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
+
+use crate::problem::{Problem, Under};
+
+/// Kubernetes objects nest about ten deep. Each level of a comparison scans its text again.
+const MAX_COMPARED_DEPTH: usize = 16;
+
+type Entries<'a> = Vec<(Key<'a>, Json<'a>)>;
+
+/// A JSON value that borrows its untouched parts from the input.
+#[derive(Clone, Debug)]
+pub struct Json<'a>(Form<'a>);
+
+#[derive(Clone, Debug)]
+enum Form<'a> {
+    Text(&'a RawValue),
+    Built(Value),
+    Object(Entries<'a>),
+    List(Vec<Json<'a>>),
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Json<'a> {
+    pub(crate) fn of(value: impl Serialize) -> Self {
+        Self(Form::Built(to_value(value)))
+    }
+
+    pub(crate) fn list(items: Vec<Self>) -> Self {
+        Self(Form::List(items))
+    }
+
+    fn is_null(&self) -> bool {
+        match &self.0 {
+            Form::Text(raw) => raw.get() == "null",
+            Form::Built(value) => value.is_null(),
+            Form::Object(_) | Form::List(_) => false,
+        }
+    }
+
+    pub(crate) fn text(&self) -> Cow<'a, str> {
+        match &self.0 {
+            Form::Text(raw) => Cow::Borrowed(raw.get()),
+            _ => Cow::Owned(serde_json::to_string(self).unwrap_or_default()),
+        }
+    }
+
+    /// Parses the whole value.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        serde_json::from_str(&self.text()).map_err(|error| Problem::unreadable(&error))
+    }
+
+    fn entries(&mut self) -> Result<&mut Entries<'a>, Problem> {
+        match &mut self.0 {
+            Form::Text(raw) if raw.get().starts_with('{') => {
+                let mut text = serde_json::Deserializer::from_str(raw.get());
+                self.0 = Form::Object(text.deserialize_map(EntriesVisitor).map_err(|e| Problem::unreadable(&e))?);
+            }
+            Form::Built(Value::Object(map)) => {
+                let entries = std::mem::take(map).into_iter().map(|(key, value)| (Key(key.into()), value.into()));
+                self.0 = Form::Object(entries.collect());
+            }
+            _ => {}
+        }
+        match &mut self.0 {
+            Form::Object(entries) => Ok(entries),
+            _ => Err(Problem::here("expected a map")),
+        }
+    }
+
+    pub(crate) fn expect_map(&mut self) -> Result<(), Problem> {
+        self.entries().map(|_| ())
+    }
+
+    fn items(&mut self) -> Result<&mut Vec<Self>, Problem> {
+        match &mut self.0 {
+            Form::Text(raw) if raw.get().starts_with('[') => {
+                self.0 = Form::List(serde_json::from_str(raw.get()).map_err(|e| Problem::unreadable(&e))?);
+            }
+            Form::Built(Value::Array(items)) => self.0 = Form::List(items.drain(..).map(Self::from).collect()),
+            _ => {}
+        }
+        match &mut self.0 {
+            Form::List(items) => Ok(items),
+            _ => Err(Problem::here("expected a list")),
+        }
+    }
+
+    /// The value at `path`. As in Kubernetes, null counts as absent.
+    pub(crate) fn find(&mut self, path: &[&str]) -> Result<Option<&mut Self>, Problem> {
+        let mut current = self;
+        for (depth, key) in path.iter().enumerate() {
+            let entries = current.entries().under(Dotted(&path[..depth]))?;
+            match entries.iter_mut().find(|(name, _)| name.0 == *key) {
+                Some((_, child)) if !child.is_null() => current = child,
+                _ => return Ok(None),
+            }
+        }
+        Ok(Some(current))
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(&mut self, path: &[&str]) -> Result<Option<T>, Problem> {
+        self.find(path)?.map(|value| value.parse().under(Dotted(path))).transpose()
+    }
+
+    pub(crate) fn get_or_default<T: DeserializeOwned + Default>(&mut self, path: &[&str]) -> Result<T, Problem> {
+        Ok(self.get(path)?.unwrap_or_default())
+    }
+
+    /// The items of the list at `path`; none if it is absent.
+    pub(crate) fn get_items(&mut self, path: &[&str]) -> Result<Vec<Self>, Problem> {
+        self.find(path)?.map_or(Ok(Vec::new()), |list| list.items().cloned().under(Dotted(path)))
+    }
+
+    pub(crate) fn annotation(&mut self, name: &str) -> Result<Option<String>, Problem> {
+        self.get(&["metadata", "annotations", name])
+    }
+
+    /// Sets the value at `path`, creating the maps on the way.
+    pub(crate) fn set(&mut self, path: &[&str], value: Self) -> Result<(), Problem> {
+        let mut current = self;
+        for (depth, key) in path.iter().enumerate() {
+            if current.is_null() {
+                current.0 = Form::Object(Vec::new());
+            }
+            let entries = current.entries().under(Dotted(&path[..depth]))?;
+            let index = entries.iter().position(|(name, _)| name.0 == *key).unwrap_or_else(|| {
+                entries.push((Key((*key).to_owned().into()), Value::Null.into()));
+                entries.len() - 1
+            });
+            current = &mut entries[index].1;
+        }
+        *current = value;
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, path: &[&str]) -> Result<(), Problem> {
+        if let Some((key, parent)) = path.split_last()
+            && let Some(map) = self.find(parent)?
+        {
+            map.entries().under(Dotted(parent))?.retain(|(name, _)| name.0 != *key);
+        }
+        Ok(())
+    }
+
+    /// Removes the list or map at `path` if it is empty, and each parent that this leaves empty.
+    pub(crate) fn prune(&mut self, path: &[&str]) -> Result<(), Problem> {
+        for depth in (1..=path.len()).rev() {
+            if self.find(&path[..depth])?.is_some_and(|value| !value.is_empty()) {
+                break;
+            }
+            self.remove(&path[..depth])?;
+        }
+        Ok(())
+    }
+
+    fn is_empty(&mut self) -> bool {
+        self.entries().is_ok_and(|entries| entries.iter().all(|(_, value)| value.is_null()))
+            || self.items().is_ok_and(|items| items.is_empty())
+    }
+
+    /// Equality whatever the order of keys, the spacing and the null fields.
+    pub(crate) fn same_as(&self, other: &Self) -> bool {
+        same(&mut self.clone(), &mut other.clone(), MAX_COMPARED_DEPTH)
+    }
+}
+
+fn same<'a>(left: &mut Json<'a>, right: &mut Json<'a>, depth: usize) -> bool {
+    if matches!((&left.0, &right.0), (Form::Text(left), Form::Text(right)) if left.get() == right.get()) {
+        return true;
+    }
+    let Some(depth) = depth.checked_sub(1) else { return left.text() == right.text() };
+    // Children are consumed, so that only one branch of a large document is open at a time.
+    let all_same = |left: Vec<Json<'a>>, right: Vec<Json<'a>>| {
+        left.len() == right.len() && left.into_iter().zip(right).all(|(mut l, mut r)| same(&mut l, &mut r, depth))
+    };
+    if let (Ok(left), Ok(right)) = (left.entries(), right.entries()) {
+        let [(left_keys, left), (right_keys, right)] = [left, right].map(|entries| {
+            entries.retain(|(_, value)| !value.is_null());
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+            entries.drain(..).unzip::<_, _, Vec<Key<'a>>, Vec<Json<'a>>>()
+        });
+        return left_keys == right_keys && all_same(left, right);
+    }
+    if let (Ok(left), Ok(right)) = (left.items(), right.items()) {
+        return all_same(std::mem::take(left), std::mem::take(right));
+    }
+    matches!((left.parse::<Value>(), right.parse::<Value>()), (Ok(left), Ok(right)) if left == right)
+}
+
+/// Serialising Berth's and Kubernetes' own types cannot fail: all their keys are strings.
+pub(crate) fn to_value(value: impl Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+/// One text for all the spellings that the API server stores alike: it drops null and empty fields.
+pub(crate) fn stored_form(value: &Value) -> String {
+    fn drop_empty(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(drop_empty),
+            Value::Object(map) => map.retain(|key, child| match child {
+                // An empty label value is a value.
+                Value::Object(labels) if key == "matchLabels" => !labels.is_empty(),
+                Value::Null => false,
+                Value::String(text) => !text.is_empty(),
+                Value::Array(items) if items.is_empty() => false,
+                _ => {
+                    drop_empty(child);
+                    true
+                }
+            }),
+            _ => {}
+        }
+    }
+    let mut value = value.clone();
+    drop_empty(&mut value);
+    value.sort_all_objects();
+    value.to_string()
+}
+
+/// A path as messages show it.
+pub(crate) struct Dotted<'p>(pub &'p [&'p str]);
+
+impl fmt::Display for Dotted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
+
+impl From<Value> for Json<'_> {
+    fn from(value: Value) -> Self {
+        Self(Form::Built(value))
+    }
+}
+
+impl<'a> From<&'a RawValue> for Json<'a> {
+    fn from(text: &'a RawValue) -> Self {
+        Self(Form::Text(text))
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Json<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Form::Text(raw) => raw.serialize(serializer),
+            Form::Built(value) => value.serialize(serializer),
+            Form::Object(entries) => serializer.collect_map(entries.iter().map(|(key, value)| (key, value))),
+            Form::List(items) => items.serialize(serializer),
+        }
+    }
+}
+
+struct EntriesVisitor;
+
+impl<'de> Visitor<'de> for EntriesVisitor {
+    type Value = Entries<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}

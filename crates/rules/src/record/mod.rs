@@ -1,0 +1,152 @@
+//! The record, in a DaemonSet's template, of what Berth injected there.
+//!
+//! Whoever edits the DaemonSet can edit the record, so nothing that it holds ever reaches a stored template: it can
+//! only cause removals. Its entries may also be gone from the template, since `kubectl apply` replaces whole lists.
+
+mod required;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Change, Field, Labels, Problem, annotation,
+    json::{Json, stored_form, to_value},
+};
+
+/// The annotation that holds the record.
+pub const ANNOTATION: &str = "berth.dev/injected";
+const VERSION: u32 = 1;
+/// The API server stores no more annotations than this.
+const MAX_BYTES: usize = 256 * 1024;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    version: u32,
+    pub changes: Vec<Change>,
+}
+
+/// What becomes of a value that replaced one of the template's own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Replaced {
+    /// Put the recorded original back. The result is for comparing and deciding, never for storing.
+    Restore,
+    Remove,
+}
+
+impl Record {
+    /// An unreadable record lists nothing, so what it listed is judged as the template's own.
+    pub fn of(template: &mut Json<'_>) -> Result<Option<Self>, Problem> {
+        let text = template.annotation(ANNOTATION)?.filter(|text| text.len() <= MAX_BYTES);
+        Ok(text.and_then(|text| serde_json::from_str::<Self>(&text).ok()).filter(|record| record.version == VERSION))
+    }
+
+    pub fn write(template: &mut Json<'_>, changes: &[Change]) -> Result<(), Problem> {
+        let text = to_value(Self { version: VERSION, changes: changes.to_vec() }).to_string();
+        template.set(&["metadata", "annotations", ANNOTATION], Json::of(text))
+    }
+
+    /// Takes the injections and Berth's annotations out of `template`. Returns those that were still there.
+    pub fn take_back(&self, template: &mut Json<'_>, replaced: Replaced) -> Result<Vec<&Change>, Problem> {
+        let mut found = Vec::new();
+        for field in Field::ALL {
+            let changes: Vec<&Change> = self.changes.iter().filter(|change| change.field == field).collect();
+            let Some(first) = changes.first() else { continue };
+            let undone = match field {
+                Field::NodeSelector => undo_selector(template, changes, replaced)?,
+                Field::RequiredNodeAffinity => required::undo(template, first)?.into_iter().collect(),
+                _ => undo_entries(template, field, changes, replaced)?,
+            };
+            if !undone.is_empty() {
+                template.prune(field.path())?;
+            }
+            found.extend(undone);
+        }
+        for name in [ANNOTATION, annotation::APPLIED] {
+            if template.annotation(name)?.is_some() {
+                template.remove(&["metadata", "annotations", name])?;
+                template.prune(&["metadata", "annotations"])?;
+            }
+        }
+        Ok(found)
+    }
+
+    /// The template as its author wrote it, for comparing.
+    fn intent<'a>(&self, template: &Json<'a>) -> Result<Json<'a>, Problem> {
+        let mut intent = template.clone();
+        self.take_back(&mut intent, Replaced::Restore)?;
+        for path in Field::ALL.map(Field::path).into_iter().chain([["metadata", "annotations"].as_slice()]) {
+            intent.prune(path)?;
+        }
+        Ok(intent)
+    }
+}
+
+/// Whether two pod templates are equal once Berth's injections are removed.
+pub fn same_intent(incoming: &Json<'_>, stored: &Json<'_>) -> Result<bool, Problem> {
+    if incoming.same_as(stored) {
+        return Ok(true);
+    }
+    let stored_record = Record::of(&mut stored.clone())?.unwrap_or_default();
+    // `kubectl replace` drops the record, and may keep what it listed.
+    let incoming_record = Record::of(&mut incoming.clone())?;
+    let incoming = incoming_record.as_ref().unwrap_or(&stored_record).intent(incoming)?;
+    Ok(incoming.same_as(&stored_record.intent(stored)?))
+}
+
+fn undo_selector<'r>(
+    template: &mut Json<'_>,
+    mut changes: Vec<&'r Change>,
+    replaced: Replaced,
+) -> Result<Vec<&'r Change>, Problem> {
+    let mut selector: Labels = template.get_or_default(Field::NodeSelector.path())?;
+    changes.retain(|change| {
+        let Some((key, value)) = change.value.as_object().and_then(|pair| pair.iter().next()) else { return false };
+        if selector.get(key).is_none_or(|current| current != value) {
+            return false;
+        }
+        match change.was.as_ref().and_then(|was| was.get(key)?.as_str()) {
+            Some(was) if replaced == Replaced::Restore => selector.insert(key.clone(), was.to_owned()),
+            _ => selector.remove(key),
+        };
+        true
+    });
+    if !changes.is_empty() {
+        template.set(Field::NodeSelector.path(), Json::of(selector))?;
+    }
+    Ok(changes)
+}
+
+fn undo_entries<'r>(
+    template: &mut Json<'_>,
+    field: Field,
+    changes: Vec<&'r Change>,
+    replaced: Replaced,
+) -> Result<Vec<&'r Change>, Problem> {
+    let mut recorded: BTreeMap<String, Vec<&Change>> = BTreeMap::new();
+    for change in changes {
+        recorded.entry(stored_form(&change.value)).or_default().push(change);
+    }
+    let (mut kept, mut found) = (Vec::new(), Vec::new());
+    for mut entry in template.get_items(field.path())? {
+        let Some(change) = recorded.get_mut(&stored_form(&entry.parse::<Value>()?)).and_then(Vec::pop) else {
+            kept.push(entry);
+            continue;
+        };
+        found.push(change);
+        match (&change.was, replaced) {
+            (Some(was), Replaced::Restore) => kept.push(was.clone().into()),
+            // The toleration is the template's own. Only its timer was Berth's.
+            (Some(_), Replaced::Remove) if field == Field::Tolerations => {
+                entry.remove(&["tolerationSeconds"])?;
+                kept.push(entry);
+            }
+            _ => {}
+        }
+    }
+    if !found.is_empty() {
+        template.set(field.path(), Json::list(kept))?;
+    }
+    Ok(found)
+}

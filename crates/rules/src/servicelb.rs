@@ -1,0 +1,14 @@
+//! The names that tie a k3s ServiceLB DaemonSet to its Service.
+
+/// Where k3s keeps its ServiceLB DaemonSets unless told otherwise.
+pub const DEFAULT_NAMESPACE: &str = "kube-system";
+/// On a Service: the tolerations for its DaemonSet.
+pub const TOLERATIONS: &str = "svccontroller.k3s.cattle.io/tolerations";
+/// On a DaemonSet: the label that names its Service.
+pub const NAME_LABEL: &str = "svccontroller.k3s.cattle.io/svcname";
+/// On a DaemonSet: the label that names its Service's namespace.
+pub const NAMESPACE_LABEL: &str = "svccontroller.k3s.cattle.io/svcnamespace";
+/// On a DaemonSet: a digest of the Service's annotation. Changing it sends the DaemonSet through the policy.
+pub const SOURCE_DIGEST: &str = "berth.dev/servicelb-source";
+/// How the policy's warning starts when it could not read the Service. The controller then tries again.
+pub const STALE_WARNING: &str = "earlier ServiceLB tolerations stay";
