@@ -1,0 +1,58 @@
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+WITH := scripts/with-tools.sh
+# The module may be built by another rustc than the native code, so it has its own build folder.
+WASM_CARGO := --locked --target wasm32-unknown-unknown --target-dir $(TARGET_DIR)/wasm
+
+REQUEST ?= examples/demo/request.json
+SETTINGS ?= examples/demo/settings.yaml
+
+.NOTPARALLEL:
+.PHONY: build demo test e2e-tests lint fmt generate bench push dist clean FORCE
+
+build: annotated-policy.wasm
+	cargo build --locked --release -p berth-controller -p berth-cli
+
+# Built alone, so that the features of native crates stay out of it. Cargo knows when it is stale.
+policy.wasm: FORCE
+	$(WITH) wasm-rust cargo build $(WASM_CARGO) --profile wasm -p berth-policy
+	@built=$(TARGET_DIR)/wasm/wasm32-unknown-unknown/wasm/berth_policy.wasm; cmp -s "$$built" $@ || cp "$$built" $@
+
+annotated-policy.wasm: policy.wasm policy-metadata.yml
+	cargo run --locked --quiet -p xtask -- policy-metadata.yml policy.wasm $@
+
+demo: annotated-policy.wasm
+	cargo build --locked -p berth-host
+	@$(TARGET_DIR)/debug/berth-host diff --request-path "$(REQUEST)" --settings-path "$(SETTINGS)" $<
+
+test:
+	scripts/test.sh
+
+e2e-tests:
+	scripts/test.sh e2e
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo check --locked --workspace
+	$(WITH) lint shellcheck .ci/run scripts/*.sh *.bats
+	$(WITH) lint actionlint .github/workflows/*.yml
+	$(WITH) lint cargo deny --locked check licenses sources
+
+fmt:
+	cargo fmt --all
+
+generate:
+	BERTH_REGENERATE=1 cargo test --locked --workspace --test repository generated
+
+bench: build
+	scripts/bench.sh $(ONLY)
+
+push: annotated-policy.wasm
+	scripts/push.sh "$(REGISTRY)"
+
+dist: build
+	scripts/dist.sh
+
+clean:
+	cargo clean
+	rm -rf policy.wasm annotated-policy.wasm dist

@@ -1,0 +1,95 @@
+#!/usr/bin/env bash
+# Installs groups of build and test tools into a cache outside the checkout, and prints the PATH entries for them.
+#
+#   scripts/tools.sh GROUP...
+#
+# Exits 3, with one message, if a group needs a conda client and there is none.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+cache=${BERTH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/berth}
+readonly WASM_TARGET=wasm32-unknown-unknown NO_CONDA=3
+
+on_path() {
+  local program
+  for program in "$@"; do command -v "$program" >/dev/null || return 1; done
+}
+
+# from_conda NAME PACKAGE...: prints the bin folder of an environment that holds the packages.
+from_conda() {
+  local prefix=$cache/$1 client
+  shift
+  if [[ $(cat "$prefix/.packages" 2>/dev/null) != "$*" ]]; then
+    client=$(command -v micromamba || command -v mamba || command -v conda) || {
+      echo "berth: cannot install $*. Install micromamba (or mamba, or conda), or put these on PATH yourself." >&2
+      exit $NO_CONDA
+    }
+    echo "berth: installing $* into $prefix" >&2
+    rm -rf "$prefix"
+    "$client" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 || {
+      echo "berth: $client could not install $*. Check its access to conda-forge, or put these on PATH yourself." >&2
+      exit 1
+    }
+    echo "$*" >"$prefix/.packages"
+  fi
+  echo "$prefix/bin"
+}
+
+wasm_rust() {
+  [[ -d $(rustc --print target-libdir --target $WASM_TARGET 2>/dev/null) ]] && return
+  [[ ! -f $cache/wasm-rust/.packages ]] && rustup target add $WASM_TARGET >/dev/null 2>&1 && return
+  from_conda wasm-rust rust=1.96 rust-std-$WASM_TARGET=1.96
+}
+
+# The runner must be of the very version that the tests were compiled with.
+wasm_runner() {
+  local version prefix
+  version=$(sed -n '/^name = "wasm-bindgen"$/{n;s/version = "\(.*\)"/\1/p;}' "$root/Cargo.lock")
+  prefix=$cache/wasm-bindgen-$version
+  on_path node || from_conda node nodejs
+  [[ -x $prefix/bin/wasm-bindgen-test-runner ]] ||
+    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --locked --root "$prefix" --target-dir "$cache/wasm-bindgen-build" \
+      --bin wasm-bindgen-test-runner "wasm-bindgen-cli@$version" >&2
+  echo "$prefix/bin"
+}
+
+control_plane() {
+  if [[ -x ${KUBEBUILDER_ASSETS:-}/kube-scheduler && -x ${KUBEBUILDER_ASSETS:-}/kube-controller-manager ]]; then
+    echo "$KUBEBUILDER_ASSETS"
+  elif ! on_path etcd kube-apiserver kube-scheduler kube-controller-manager kubectl; then
+    from_conda control-plane etcd kubernetes-server=1.34 kubernetes-client=1.34
+  fi
+}
+
+registry() {
+  on_path docker-registry || on_path registry && return
+  if [[ ${CI:-} == true ]] && on_path apt-get; then
+    local as_root=()
+    [[ $EUID == 0 ]] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends docker-registry >&2
+  else
+    echo "berth: the publish tests need an OCI registry. Install Debian's docker-registry, or put it on PATH." >&2
+    exit $NO_CONDA
+  fi
+}
+
+install_group() {
+  case $1 in
+    wasm-rust) wasm_rust ;;
+    wasm-runner) wasm_runner ;;
+    control-plane) control_plane ;;
+    registry) registry ;;
+    bats) on_path bats jq || from_conda bats bats-core jq ;;
+    helm) on_path helm || from_conda helm kubernetes-helm ;;
+    oras) on_path oras || from_conda oras oras ;;
+    lint) on_path shellcheck actionlint cargo-deny || from_conda lint shellcheck actionlint cargo-deny ;;
+    *) echo "berth: no tool group is called $1" >&2 && exit 2 ;;
+  esac
+}
+
+on_path cargo || {
+  echo "berth: cargo is missing. Install Rust 1.95 or later with rustup." >&2
+  exit 1
+}
+for group in "$@"; do install_group "$group"; done | tr '\n' ':'

@@ -1,0 +1,12 @@
+- type: Exchange
+  request: |
+    !KubernetesGetResource
+    api_version: v1
+    kind: Namespace
+    name: ml-research
+    namespace: null
+    disable_cache: false
+    field_masks: [metadata]
+  response:
+    type: Success
+    payload: '{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"ml-research","labels":{"tenant":"red"}}}'
