@@ -1,0 +1,155 @@
+//! Starting etcd and the Kubernetes control plane.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use kube::{Client, Config, config::Kubeconfig};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{Process, free_port, until};
+
+/// Each user's token is the user's name.
+const USERS: [(&str, &str); 5] = [
+    ("admin", "system:masters"),
+    ("system:kube-controller-manager", "system:masters"),
+    ("system:kube-scheduler", "system:masters"),
+    ("policy-server", "policy-servers"),
+    ("alice", "tenants"),
+];
+
+/// The node lifecycle controller is left out: no kubelet renews a lease here, so it would mark every node dead.
+const CONTROLLERS: &str = "daemonset,deployment,replicaset,job,disruption,garbagecollector,serviceaccount";
+
+/// How a control plane differs from the default one.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Admission plugins to enable, separated by commas.
+    pub admission_plugins: &'static str,
+    /// Keeps kube-controller-manager's own rate limit, which benchmarks of the stock controller need.
+    pub stock_rate_limit: bool,
+}
+
+pub(crate) struct ControlPlane {
+    // Dropped in this order: clients first, and the folder last.
+    others: Vec<Process>,
+    api_server: Option<Process>,
+    _etcd: Process,
+    options: Options,
+    etcd_url: String,
+    port: u16,
+    /// One self-signed certificate for 127.0.0.1 serves the API server and the webhook.
+    pub certificate: String,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    pub async fn start(options: Options) -> Self {
+        let folder = tempfile::tempdir().expect("making a folder");
+        let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).expect("writing a file");
+        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("making a certificate");
+        write("tls.crt", &serving.cert.pem());
+        write("tls.key", &serving.signing_key.serialize_pem());
+        write("tokens.csv", &USERS.map(|(name, group)| format!("{name},{name},{name},{group}\n")).concat());
+
+        let [etcd_url, peer_url] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd = spawn(
+            folder.path(),
+            "etcd",
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd_url} --advertise-client-urls={etcd_url} \
+                 --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}"
+            ),
+        );
+        let mut plane = Self {
+            others: Vec::new(),
+            api_server: None,
+            _etcd: etcd,
+            options,
+            etcd_url,
+            port: free_port(),
+            certificate: serving.cert.pem(),
+            folder,
+        };
+        plane.restart_api_server().await;
+
+        let rate = if plane.options.stock_rate_limit { "" } else { "--kube-api-qps=500 --kube-api-burst=500" };
+        for (program, flags) in [
+            ("kube-scheduler", "--kube-api-qps=500".to_owned()),
+            ("kube-controller-manager", format!("--controllers={CONTROLLERS} {rate}")),
+        ] {
+            let kubeconfig = plane.kubeconfig(&format!("system:{program}"));
+            let flags = format!("--kubeconfig={} --leader-elect=false --secure-port=0 {flags}", kubeconfig.display());
+            plane.others.push(spawn(plane.folder.path(), program, &flags));
+        }
+        plane
+    }
+
+    pub async fn restart_api_server(&mut self) {
+        self.api_server = None;
+        let (etcd, port) = (&self.etcd_url, self.port);
+        let plugins = self.options.admission_plugins;
+        // Without the node lifecycle controller, nothing would lift the taint that TaintNodesByCondition sets.
+        let flags = format!(
+            "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
+             --endpoint-reconciler-type=none --cert-dir=. --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
+             --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=10.0.0.0/16 \
+             --service-account-issuer=https://127.0.0.1 --service-account-key-file=tls.crt \
+             --service-account-signing-key-file=tls.key --allow-privileged \
+             --enable-admission-plugins={plugins} --disable-admission-plugins=TaintNodesByCondition"
+        );
+        let mut server = spawn(self.folder.path(), "kube-apiserver", &flags);
+        let client = self.client("admin").await;
+        let ready = async || {
+            server.assert_running();
+            client.request_text(http::Request::get("/readyz").body(Vec::new()).expect("a request")).await.err()
+        };
+        until("the API server", ready, Option::is_none).await;
+        self.api_server = Some(server);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A kubeconfig file for the holder of `token`.
+    pub fn kubeconfig(&self, token: &str) -> PathBuf {
+        self.kubeconfig_through(&format!("https://127.0.0.1:{}", self.port), token)
+    }
+
+    pub fn kubeconfig_through(&self, server: &str, token: &str) -> PathBuf {
+        let cluster =
+            json!({"server": server, "certificate-authority-data": BASE64_STANDARD.encode(&self.certificate)});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "bed",
+            "clusters": [{"name": "bed", "cluster": cluster}],
+            "users": [{"name": "bed", "user": {"token": token}}],
+            "contexts": [{"name": "bed", "context": {"cluster": "bed", "user": "bed", "namespace": "default"}}],
+        });
+        let file =
+            tempfile::Builder::new().prefix("kubeconfig").tempfile_in(self.folder.path()).expect("making a file");
+        fs::write(&file, config.to_string()).expect("writing a kubeconfig");
+        file.keep().expect("keeping a kubeconfig").1
+    }
+
+    pub async fn client(&self, token: &str) -> Client {
+        let file = Kubeconfig::read_from(self.kubeconfig(token)).expect("reading a kubeconfig");
+        let config = Config::from_custom_kubeconfig(file, &Default::default()).await.expect("a valid kubeconfig");
+        Client::try_from(config).expect("making a client")
+    }
+}
+
+/// A program from `KUBEBUILDER_ASSETS`, or else from PATH.
+pub(crate) fn command(program: &str) -> Command {
+    let asset = env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(program));
+    Command::new(asset.filter(|path| path.exists()).unwrap_or_else(|| program.into()))
+}
+
+fn spawn(folder: &Path, program: &str, flags: &str) -> Process {
+    let log = folder.join(format!("{program}.log"));
+    Process::spawn(command(program).args(flags.split_whitespace()).current_dir(folder), &log)
+}

@@ -1,0 +1,73 @@
+//! Child processes that end with their owner.
+
+use std::{
+    fs::{self, File},
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::atomic::{AtomicU16, Ordering},
+};
+
+/// A running program, with its output in a log file. A failing test prints the log's end.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        let output = File::options().create(true).append(true).open(log).expect("opening a log");
+        command.stdin(Stdio::null()).stdout(output.try_clone().expect("sharing a log")).stderr(output);
+        let child = command.spawn().unwrap_or_else(|error| {
+            panic!("cannot run {:?}: {error}. `make test` installs what the tests need.", command.get_program())
+        });
+        Self { child, log: log.to_owned() }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn assert_running(&mut self) {
+        assert_eq!(self.child.try_wait().expect("polling a child"), None, "{} ended", self.log.display());
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub fn terminate(&mut self) -> ExitStatus {
+        Command::new("kill").arg(self.child.id().to_string()).status().expect("running kill");
+        self.child.wait().expect("waiting for a child")
+    }
+
+    /// The most memory that it has had resident so far, in MiB. Linux only.
+    pub fn peak_mib(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("reading /proc");
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+        kib.expect("VmHWM") / 1024.0
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<String> = log.lines().map(|line| line.chars().take(300).collect()).collect();
+            let is_kubernetes = ["kube-", "etcd"].iter().any(|name| self.log.to_string_lossy().contains(name));
+            let shown = if is_kubernetes { 2 } else { 30 };
+            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(shown)..].join("\n"));
+        }
+    }
+}
+
+/// A free loopback port. It is below the ephemeral range, so no outgoing connection takes it before it is bound.
+pub fn free_port() -> u16 {
+    const FIRST: u16 = 12_000;
+    const PER_PROCESS: u16 = 200;
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let base = FIRST + u16::try_from(std::process::id() % 100).expect("below 100") * PER_PROCESS;
+    let mut candidates = (0..PER_PROCESS).map(|_| base + NEXT.fetch_add(1, Ordering::Relaxed) % PER_PROCESS);
+    candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no port is free")
+}

@@ -1,0 +1,152 @@
+//! A proxy in front of the real API server, which records calls and injects faults.
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Instant,
+};
+
+use axum::{
+    Json, Router,
+    body::{Body, Bytes, to_bytes},
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    serve::ListenerExt,
+};
+use futures::StreamExt;
+use http::{Method, StatusCode, header};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+
+use crate::Bed;
+
+/// One request that reached the API server.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub method: Method,
+    pub uri: String,
+    pub status: u16,
+    pub at: Instant,
+}
+
+impl Call {
+    /// Whether it changed something besides the Lease, which a leader renews for ever.
+    pub fn is_write(&self) -> bool {
+        self.method != Method::GET
+            && self.status < 300
+            && !self.uri.contains("/leases")
+            && !self.uri.contains("accessreviews")
+    }
+}
+
+pub struct Proxy {
+    /// Leads through the proxy.
+    pub kubeconfig: PathBuf,
+    shared: Arc<Shared>,
+    _server: JoinSet<()>,
+}
+
+struct Shared {
+    upstream: Client,
+    calls: Mutex<Vec<Call>>,
+    faults: Mutex<VecDeque<u16>>,
+    expiries: watch::Sender<()>,
+    frozen: watch::Sender<bool>,
+}
+
+impl Bed {
+    /// A proxy whose requests carry `token`.
+    pub async fn proxy(&self, token: &str) -> Proxy {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("binding the proxy");
+        let url = format!("http://{}", listener.local_addr().expect("an address"));
+        let shared = Arc::new(Shared {
+            upstream: self.plane.client(token).await,
+            calls: Mutex::default(),
+            faults: Mutex::default(),
+            expiries: watch::Sender::new(()),
+            frozen: watch::Sender::new(false),
+        });
+        let app = Router::new().fallback(forward).with_state(shared.clone());
+        let listener = listener.tap_io(|tcp| drop(tcp.set_nodelay(true)));
+        let mut server = JoinSet::new();
+        server.spawn(async { axum::serve(listener, app).await.expect("serving the proxy") });
+        Proxy { kubeconfig: self.plane.kubeconfig_through(&url, "unused"), shared, _server: server }
+    }
+}
+
+impl Proxy {
+    pub fn calls(&self) -> Vec<Call> {
+        lock(&self.shared.calls).clone()
+    }
+
+    /// The writes whose URI holds `part`.
+    pub fn writes(&self, part: &str) -> Vec<Call> {
+        self.calls().into_iter().filter(|call| call.is_write() && call.uri.contains(part)).collect()
+    }
+
+    /// Answers the next writes, other than to Leases and Events, with these codes. 200 lets one through.
+    pub fn fail_writes(&self, codes: impl IntoIterator<Item = u16>) {
+        lock(&self.shared.faults).extend(codes);
+    }
+
+    pub fn unspent_faults(&self) -> usize {
+        lock(&self.shared.faults).len()
+    }
+
+    /// Ends every open watch with 410 Gone.
+    pub fn expire_watches(&self) {
+        self.shared.expiries.send_replace(());
+    }
+
+    /// Holds back or releases every watch event, so that the client's caches go stale without its knowing.
+    pub fn freeze_watches(&self, frozen: bool) {
+        self.shared.frozen.send_replace(frozen);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a lock")
+}
+
+fn failure(code: u16) -> Value {
+    let reason = StatusCode::from_u16(code).ok().and_then(|code| code.canonical_reason());
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": "injected"})
+}
+
+async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+    let (mut parts, body) = request.into_parts();
+    let mut call = Call { method: parts.method.clone(), uri: parts.uri.to_string(), status: 200, at: Instant::now() };
+    let reply = |code: u16| (StatusCode::from_u16(code).expect("a status code"), Json(failure(code))).into_response();
+    let fault = (call.is_write() && !call.uri.contains("/events")).then(|| lock(&shared.faults).pop_front()).flatten();
+    if let Some(code) = fault.filter(|code| *code != 200) {
+        return reply(code);
+    }
+
+    parts.headers.remove(header::HOST);
+    parts.headers.remove(header::AUTHORIZATION);
+    parts.extensions.clear();
+    let Ok(body) = to_bytes(body, usize::MAX).await else { return reply(400) };
+    let Ok(response) = shared.upstream.send(http::Request::from_parts(parts, body.into())).await else {
+        return reply(502);
+    };
+    call.status = response.status().as_u16();
+    let is_watch = call.uri.contains("watch=true");
+    lock(&shared.calls).push(call);
+    response.map(|body| if is_watch { watch_events(&shared, Body::new(body)) } else { Body::new(body) })
+}
+
+fn watch_events(shared: &Shared, upstream: Body) -> Body {
+    let (mut expiries, frozen) = (shared.expiries.subscribe(), shared.frozen.subscribe());
+    let when_thawed = move |chunk: Result<Bytes, axum::Error>| {
+        let mut frozen = frozen.clone();
+        async move {
+            frozen.wait_for(|frozen| !frozen).await.ok();
+            chunk
+        }
+    };
+    let gone = format!("{}\n", json!({"type": "ERROR", "object": failure(410)}));
+    let events = upstream.into_data_stream().then(when_thawed).take_until(async move { expiries.changed().await });
+    Body::from_stream(events.chain(futures::stream::once(async { Ok(gone.into()) })))
+}

@@ -1,0 +1,185 @@
+//! The built module as a mutating webhook: in the development host, or with `BERTH_TEST_HOST=policy-server` in the
+//! real one. Either way the API server answers its lookups.
+
+use std::{
+    env, fs,
+    process::Command,
+    sync::{Arc, RwLock, Weak},
+};
+
+use axum::{Json, Router, extract::State, routing::post, serve::Listener};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use berth_host::GetResource;
+use http::StatusCode;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    runtime::Handle,
+    task::{JoinSet, spawn_blocking},
+};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        crypto::ring,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+    server::TlsStream,
+};
+
+use crate::{Bed, Process, free_port, objects, policy, read, repository, until, yaml};
+
+/// A policy in force. Dropping it leaves the webhook registered, with nothing behind it.
+pub struct Webhook {
+    port: u16,
+    settings: Arc<RwLock<Value>>,
+    _development_host: JoinSet<()>,
+    policy_server: Option<Process>,
+}
+
+impl Bed {
+    /// Puts the module in force with `settings`, for everything that `policy-metadata.yml` lists.
+    pub async fn enforce(&self, settings: Value) -> Webhook {
+        self.enforce_policy(&json!({"settings": settings, "rules": yaml(&read("policy-metadata.yml"))["rules"]})).await
+    }
+
+    /// Does with the spec of a ClusterAdmissionPolicy what Kubewarden's controller would.
+    pub async fn enforce_policy(&self, spec: &Value) -> Webhook {
+        let grant = "create clusterrole policy-server --verb=get --resource=namespaces,nodes,services";
+        self.kubectl(grant, "").expect("making a role");
+        self.kubectl("create clusterrolebinding policy-server --clusterrole=policy-server --user=policy-server", "")
+            .expect("binding a role");
+
+        let (port, settings) = (free_port(), Arc::new(RwLock::new(Value::Null)));
+        let mut tasks = JoinSet::new();
+        if !uses_policy_server() {
+            let host = Host { settings: Arc::downgrade(&settings), client: self.plane.client("policy-server").await };
+            let app = Router::new().route("/validate/berth", post(review)).with_state(host);
+            let listener = TlsListener::bind(self, port).await;
+            tasks.spawn(async { axum::serve(listener, app).await.expect("serving the webhook") });
+        }
+        let mut webhook = Webhook { port, settings, _development_host: tasks, policy_server: None };
+        webhook.configure(self, spec["settings"].clone()).await;
+
+        let registration = json!({
+            "name": "clusterwide-berth.kubewarden.admission",
+            "clientConfig": {
+                "url": format!("https://127.0.0.1:{port}/validate/berth"),
+                "caBundle": BASE64_STANDARD.encode(&self.plane.certificate),
+            },
+            "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+            "rules": spec["rules"], "failurePolicy": spec["failurePolicy"],
+            "matchConditions": spec["matchConditions"], "namespaceSelector": spec["namespaceSelector"],
+        });
+        let configuration = objects::object("MutatingWebhookConfiguration", "clusterwide-berth", Value::Null);
+        self.create(&objects::merged(configuration, &json!({"spec": null, "webhooks": [registration]}))).await;
+
+        let probe = objects::load_balancer("default/probe", "not a list".into());
+        until("the webhook to take effect", async || self.dry_run(&probe).await.err(), Option::is_some).await;
+        webhook
+    }
+}
+
+impl Webhook {
+    /// Changes the settings.
+    pub async fn configure(&mut self, bed: &Bed, settings: Value) {
+        policy().validate_settings(&settings).expect("calling the module").expect("valid settings");
+        if uses_policy_server() {
+            self.policy_server = None;
+            self.policy_server = Some(start_policy_server(bed, self.port, &settings).await);
+        }
+        *self.settings.write().expect("a lock") = settings;
+    }
+}
+
+fn uses_policy_server() -> bool {
+    env::var("BERTH_TEST_HOST").is_ok_and(|host| host == "policy-server")
+}
+
+async fn start_policy_server(bed: &Bed, port: u16, settings: &Value) -> Process {
+    let metadata = yaml(&read("policy-metadata.yml"));
+    let policy = json!({
+        "module": format!("file://{}", repository("annotated-policy.wasm").display()),
+        "allowedToMutate": true, "settings": settings,
+        "contextAwareResources": metadata["contextAwareResources"], "hostCapabilities": metadata["hostCapabilities"],
+    });
+    fs::write(bed.path("policies.yml"), json!({"berth": policy}).to_string()).expect("writing the policies");
+    // A trust config, even a missing one, keeps the server from calling Sigstore.
+    let flags = format!(
+        "--addr=127.0.0.1 --port={port} --readiness-probe-port={} --policies=policies.yml --workers=2 --log-level=warn \
+         --cert-file=tls.crt --key-file=tls.key --sigstore-trust-config=none.json --policy-timeout=20",
+        free_port()
+    );
+    let mut command = Command::new("policy-server");
+    command.args(flags.split_whitespace()).current_dir(bed.path("")).env("KUBECONFIG", bed.kubeconfig("policy-server"));
+    let mut server = Process::spawn(&mut command, &bed.path("policy-server.log"));
+    let is_up = async || {
+        server.assert_running();
+        TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+    };
+    until("policy-server", is_up, |up| *up).await;
+    server
+}
+
+#[derive(Clone)]
+struct Host {
+    /// Gone once the webhook is dropped, which connections that are still open must notice too.
+    settings: Weak<RwLock<Value>>,
+    client: Client,
+}
+
+async fn review(State(host): State<Host>, Json(review): Json<Value>) -> Result<Json<Value>, StatusCode> {
+    let settings = host.settings.upgrade().ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
+    let (settings, runtime) = (settings.read().expect("a lock").clone(), Handle::current());
+    let resolver = move |request: &GetResource| runtime.block_on(get_resource(&host.client, request));
+    let response = spawn_blocking(move || policy().review(&review["request"], &settings, Arc::new(resolver)));
+    let response = response.await.expect("evaluating the policy");
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+}
+
+async fn get_resource(client: &Client, request: &GetResource) -> Result<Option<Value>, String> {
+    let namespace = request.namespace.as_ref().map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+    let path = format!("/api/v1/{namespace}{}s/{}", request.kind.to_lowercase(), request.name);
+    match client.request(http::Request::get(path).body(Vec::new()).map_err(|error| error.to_string())?).await {
+        Ok(object) => Ok(Some(object)),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+struct TlsListener {
+    tcp: TcpListener,
+    acceptor: TlsAcceptor,
+}
+
+impl TlsListener {
+    async fn bind(bed: &Bed, port: u16) -> Self {
+        let certificate = CertificateDer::from_pem_file(bed.path("tls.crt")).expect("reading the certificate");
+        let key = PrivateKeyDer::from_pem_file(bed.path("tls.key")).expect("reading the key");
+        let versions =
+            ServerConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
+        let config = versions.and_then(|it| it.with_no_client_auth().with_single_cert(vec![certificate], key));
+        let tcp = TcpListener::bind(("127.0.0.1", port)).await.expect("binding the webhook");
+        Self { tcp, acceptor: Arc::new(config.expect("a TLS config")).into() }
+    }
+}
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = std::net::SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
+        loop {
+            let (tcp, address) = Listener::accept(&mut self.tcp).await;
+            tcp.set_nodelay(true).ok();
+            if let Ok(tls) = self.acceptor.accept(tcp).await {
+                return (tls, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<Self::Addr> {
+        self.tcp.local_addr()
+    }
+}

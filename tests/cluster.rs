@@ -1,0 +1,9 @@
+//! The built module as a webhook of a real control plane.
+
+mod cluster {
+    mod agreement;
+    mod daemon_sets;
+    mod lifecycle;
+    mod recipes;
+    mod upstream_plugins;
+}

@@ -1,0 +1,79 @@
+use berth_testbed::{
+    Bed,
+    objects::{set_image, workload},
+    yaml,
+};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+const PATH: &str = "default/DaemonSet/agent";
+
+/// Empty fields that the API server drops, and overrides, are the hard cases for the record.
+fn settings(pool: &str) -> Value {
+    yaml(&format!(
+        "
+        rules:
+          - name: {pool}
+            onConflict: Override
+            nodeSelector: {{pool: {pool}}}
+            tolerations:
+              - {{key: {pool}, operator: Exists, value: '', effect: ''}}
+              - {{key: own, operator: Exists, effect: NoExecute, tolerationSeconds: 5}}
+            affinity:
+              nodeAffinity:
+                requiredDuringSchedulingIgnoredDuringExecution:
+                  nodeSelectorTerms:
+                    - {{matchExpressions: [{{key: {pool}, operator: Exists, values: []}}], matchFields: []}}
+                    - {{matchExpressions: [{{key: zone, operator: In, values: [{pool}]}}]}}
+              podAntiAffinity:
+                requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: {pool}, labelSelector: {{matchLabels: {{}}}}}}]"
+    ))
+}
+
+fn manifest() -> String {
+    let own = yaml(
+        "
+        nodeSelector: {pool: own}
+        tolerations: [{key: own, operator: Exists, effect: NoExecute, tolerationSeconds: 60}]
+        affinity:
+          nodeAffinity:
+            requiredDuringSchedulingIgnoredDuringExecution:
+              nodeSelectorTerms: [{matchExpressions: [{key: linux, operator: Exists}]}]",
+    );
+    workload("DaemonSet", "default/agent", own).to_string()
+}
+
+/// The stored template, and the number of revisions.
+async fn settled(bed: &Bed) -> (Value, usize) {
+    let mut stored = bed.until(PATH, |it| it["status"]["observedGeneration"] == it["metadata"]["generation"]).await;
+    (stored["spec"]["template"].take(), bed.list("default/ControllerRevision", "").await.len())
+}
+
+#[rstest]
+#[case::client_side("apply -f -", "apply -f -")]
+#[case::server_side("apply --server-side -f -", "apply --server-side -f -")]
+#[case::replace("create -f -", "replace -f -")]
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unchanged_manifest_makes_no_revision_and_undo_works(#[case] create: &str, #[case] again: &str) {
+    let bed = Bed::start().await;
+    let mut webhook = bed.enforce(settings("a")).await;
+    bed.kubectl(create, &manifest()).unwrap();
+    let (first, _) = settled(&bed).await;
+    assert_eq!(first["spec"]["nodeSelector"], json!({"pool": "a"}));
+
+    for pool in ["a", "b"] {
+        webhook.configure(&bed, settings(pool)).await;
+        bed.kubectl(again, &manifest()).unwrap();
+        assert_eq!(settled(&bed).await, (first.clone(), 1), "under the rule {pool}");
+    }
+
+    // A real change takes the old rule's injections back, and gets the new rule's.
+    bed.patch(PATH, set_image("example/app:2")).await;
+    let (second, revisions) = settled(&bed).await;
+    let renamed = first.to_string().replace("\"a\\\"", "\"b\\\"").replace("\"a\"", "\"b\"").replace("app:1", "app:2");
+    assert_eq!((second.to_string(), revisions), (renamed, 2));
+
+    webhook.configure(&bed, settings("a")).await;
+    bed.kubectl("rollout undo daemonset/agent", "").unwrap();
+    assert_eq!(settled(&bed).await, (first, 2));
+}
