@@ -1,1 +1,18 @@
+//! Berth's custom resources, and the rights that the controller needs to serve them.
+//!
+//! Doc comments on resource fields become the descriptions that `kubectl explain` prints.
+#![warn(missing_docs)]
 
+pub mod colocation;
+pub mod condition;
+pub mod loops;
+pub mod rescue;
+pub mod rollout;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// The definitions in `charts/berth/crds`.
+pub fn definitions() -> [CustomResourceDefinition; 3] {
+    [colocation::Colocation::crd(), rollout::RolloutGate::crd(), rescue::TaintRescue::crd()]
+}

@@ -1,0 +1,66 @@
+//! RolloutGate.
+
+mod order;
+mod status;
+mod strategy;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use order::Order;
+pub use status::{CanaryProgress, GoodRevision, Phase, Place, Reservation, Rollout, RolloutGateStatus};
+pub use strategy::{Amount, AutoFail, AutoPause, Canary, RollingUpdate, Span, Strategy, ValidationMode};
+
+/// The DaemonSet to gate, and how to roll it.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "berth.dev",
+    version = "v1alpha1",
+    kind = "RolloutGate",
+    namespaced,
+    category = "berth",
+    shortname = "gate",
+    status = "RolloutGateStatus",
+    doc = "Rolls an OnDelete DaemonSet by deleting its outdated pods, as fast as real readiness allows.",
+    printcolumn = r#"{"name":"DaemonSet","type":"string","jsonPath":".spec.daemonSetRef.name"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Desired","type":"integer","jsonPath":".status.desired"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updated"}"#,
+    printcolumn = r#"{"name":"Unavailable","type":"integer","jsonPath":".status.unavailable"}"#,
+    printcolumn = r#"{"name":"Revision","type":"string","jsonPath":".status.revision"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message","priority":1}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutGateSpec {
+    /// A DaemonSet in the gate's namespace. Its updateStrategy must be OnDelete.
+    pub daemon_set_ref: DaemonSetRef,
+    /// The strategy block of an ExtendedDaemonSet, with the same defaults.
+    #[serde(default)]
+    pub strategy: Strategy,
+    /// While true, no pod is deleted.
+    #[serde(default)]
+    pub paused: bool,
+    /// Halt stops at a failed revision. Revert also restores the last good template, once.
+    #[serde(default)]
+    pub on_failure: OnFailure,
+}
+
+/// Names a DaemonSet.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct DaemonSetRef {
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+/// What follows a failure.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Eq, Serialize)]
+pub enum OnFailure {
+    /// Stop, and wait for another revision.
+    #[default]
+    Halt,
+    /// Restore the last good template.
+    Revert,
+}

@@ -1,0 +1,40 @@
+//! Orders to a gate, given as annotations whose value is `status.revision`.
+
+use super::{Phase, RolloutGateStatus};
+
+/// An order that is acted on once, and removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Fail the revision.
+    Abort,
+    /// End the canary.
+    Promote,
+    /// Go on after an automatic pause.
+    Resume,
+}
+
+impl Order {
+    /// Every order. When several are given, the earlier is obeyed first.
+    pub const ALL: [Self; 3] = [Self::Abort, Self::Promote, Self::Resume];
+
+    /// The annotation that gives it.
+    pub fn annotation(self) -> &'static str {
+        match self {
+            Self::Abort => "berth.dev/abort",
+            Self::Promote => "berth.dev/promote",
+            Self::Resume => "berth.dev/resume",
+        }
+    }
+
+    /// Why a gate with this status would not obey.
+    pub fn objection(self, status: &RolloutGateStatus) -> Option<&'static str> {
+        let Some(rollout) = &status.rollout else { return Some("the gate has not started a rollout") };
+        match self {
+            _ if rollout.failure.is_some() => Some("the revision has failed; change the template to make a new one"),
+            Self::Abort if rollout.finished && status.phase == Some(Phase::Complete) => Some("the rollout is complete"),
+            Self::Promote if rollout.canary.is_none() => Some("no canary is running"),
+            Self::Resume if rollout.auto_pause.is_none() => Some("the gate has not paused itself"),
+            _ => None,
+        }
+    }
+}

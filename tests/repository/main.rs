@@ -1,0 +1,3 @@
+//! What the repository ships besides code: generated files, the chart, the manual and the published artifact.
+
+mod generated;
