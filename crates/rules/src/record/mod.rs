@@ -89,10 +89,12 @@ pub fn same_intent(incoming: &Json<'_>, stored: &Json<'_>) -> Result<bool, Probl
         return Ok(true);
     }
     let stored_record = Record::of(&mut stored.clone())?.unwrap_or_default();
+    let intent = stored_record.intent(stored)?;
     // `kubectl replace` drops the record, and may keep what it listed.
     let incoming_record = Record::of(&mut incoming.clone())?;
-    let incoming = incoming_record.as_ref().unwrap_or(&stored_record).intent(incoming)?;
-    Ok(incoming.same_as(&stored_record.intent(stored)?))
+    Ok(incoming_record.as_ref().unwrap_or(&stored_record).intent(incoming)?.same_as(&intent)
+        // The manifest itself holds no injection, though an entry of its own may look like one.
+        || Record::default().intent(incoming)?.same_as(&intent))
 }
 
 fn undo_selector<'r>(
