@@ -24,6 +24,9 @@ fn to_yaml(value: &Value) -> String {
 #[test]
 fn crds_follow_the_rust_types() {
     for definition in berth_api::definitions() {
-        assert_current(&format!("charts/berth/crds/{}.yaml", definition.spec.names.plural), &to_yaml(&json!(definition)));
+        assert_current(
+            &format!("charts/berth/crds/{}.yaml", definition.spec.names.plural),
+            &to_yaml(&json!(definition)),
+        );
     }
 }

@@ -22,7 +22,6 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         ServerConfig,
-        crypto::ring,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
     server::TlsStream,
@@ -157,9 +156,11 @@ impl TlsListener {
     async fn bind(bed: &Bed, port: u16) -> Self {
         let certificate = CertificateDer::from_pem_file(bed.path("tls.crt")).expect("reading the certificate");
         let key = PrivateKeyDer::from_pem_file(bed.path("tls.key")).expect("reading the key");
-        let versions =
-            ServerConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
-        let config = versions.and_then(|it| it.with_no_client_auth().with_single_cert(vec![certificate], key));
+        #[expect(
+            deprecated,
+            reason = "ring is the one provider that kube builds, and needs no post-quantum keys on loopback"
+        )]
+        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key);
         let tcp = TcpListener::bind(("127.0.0.1", port)).await.expect("binding the webhook");
         Self { tcp, acceptor: Arc::new(config.expect("a TLS config")).into() }
     }

@@ -1,0 +1,85 @@
+//! Berth's own resources, read so that a bad one cannot break the watch for the others.
+
+use berth_rules::{Labels, Problem, printable};
+use jiff::Timestamp;
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::{Action, Cache, Change, Context, Failure, Identity, Projection};
+
+#[derive(Debug, PartialEq)]
+pub struct Custom<Spec, Status> {
+    pub identity: Identity,
+    pub generation: i64,
+    pub created: Timestamp,
+    /// Berth's own annotations only.
+    pub annotations: Labels,
+    pub spec: Result<Spec, Problem>,
+    pub status: Status,
+}
+
+/// `namespace` is `None` for the whole cluster.
+pub fn custom_api<K: Resource<DynamicType = ()>>(client: &Client, namespace: Option<&str>) -> Api<DynamicObject> {
+    let resource = ApiResource::erase::<K>(&());
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    }
+}
+
+impl<Spec, Status> Projection for Custom<Spec, Status>
+where
+    Spec: DeserializeOwned + PartialEq,
+    Status: DeserializeOwned + PartialEq + Default,
+{
+    type Source = DynamicObject;
+
+    fn of(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Self> {
+        if metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let spec = serde_path_to_error::deserialize(&data["spec"]).map_err(|error| {
+            let path = printable(error.path().to_string().trim_start_matches('.'));
+            Problem::unreadable(error.inner()).under(path).under("spec")
+        });
+        let identity = Identity::of(&metadata);
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.retain(|name, _| name.starts_with("berth.dev/"));
+        Some(Self {
+            identity,
+            generation: metadata.generation.unwrap_or_default(),
+            created: metadata.creation_timestamp?.0,
+            annotations,
+            spec,
+            status: Status::deserialize(&data["status"]).unwrap_or_default(),
+        })
+    }
+}
+
+impl<Spec, Status> Cache<Custom<Spec, Status>>
+where
+    Spec: DeserializeOwned + PartialEq,
+    Status: DeserializeOwned + Serialize + PartialEq + Default,
+{
+    /// Stores `status` if it is news, and only if the resource is still the one that it was worked out from.
+    /// Returns the version that holds it.
+    pub async fn report<K: Resource<DynamicType = ()>>(
+        &self,
+        context: &Context,
+        resource: &Custom<Spec, Status>,
+        status: &Status,
+    ) -> Result<Identity, Failure> {
+        if resource.status == *status {
+            return Ok(resource.identity.clone());
+        }
+        let change = Change::Status(json!(status));
+        let stored = context.writer.write::<K, DynamicObject>(Action::Report, &resource.identity, change).await?.object;
+        let identity = Identity::of(&stored.metadata);
+        self.learn(stored);
+        Ok(identity)
+    }
+}
