@@ -1,1 +1,97 @@
+//! The `berth` command.
+//!
+//! Each command gathers objects from files or a cluster, hands them to pure functions, and shows the report that those
+//! return. Placement decisions come from `berth_rules`, as they do in the policy and the controller.
 
+mod arguments;
+mod connection;
+mod explain;
+mod input;
+mod output;
+mod preview;
+mod rollout;
+mod taint_node;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// The answer is no: a workload is refused, a rollout failed, or the user declined.
+const EXIT_NO: u8 = 1;
+/// There is no answer: bad input, or a cluster that is out of reach or refuses.
+const EXIT_ERROR: u8 = 2;
+/// What a shell reports for a program that SIGPIPE ended, as it does kubectl.
+const EXIT_CLOSED_PIPE: u8 = 141;
+
+/// Previews placement rules, explains Pending pods and drives gated rollouts
+#[derive(Parser)]
+#[command(name = "berth", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Global options")]
+    cluster: connection::Flags,
+    /// Print the result as data instead of text
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    output: Option<output::Format>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  helm template ./chart | berth preview -s settings.yaml -f -
+  berth explain -n ml trainer-0
+  berth taint-node
+  berth rollout status -n agents node-agent --watch";
+
+#[derive(Subcommand)]
+enum Command {
+    Preview(preview::Args),
+    Explain(explain::Args),
+    TaintNode(taint_node::Args),
+    Rollout(rollout::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Examples:\n  source <(berth completion bash)")]
+    Completion {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command line. `program` is how usage messages name it.
+pub fn main(program: &'static str) -> ExitCode {
+    let matches = Cli::command().bin_name(program).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(cli).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return EXIT_CLOSED_PIPE.into();
+        }
+        output::error(&format!("{error:#}"));
+        EXIT_ERROR.into()
+    })
+}
+
+/// Says why the answer is no.
+fn refuse(reason: &str) -> ExitCode {
+    output::error(reason);
+    EXIT_NO.into()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(Cli { command, cluster, output }: Cli) -> Result<ExitCode> {
+    match command {
+        Command::Preview(args) => preview::run(args, &cluster, output).await,
+        Command::Explain(args) => explain::run(args, &cluster, output).await,
+        Command::TaintNode(args) => taint_node::run(args, &cluster, output).await,
+        Command::Rollout(args) => rollout::run(args, &cluster, output).await,
+        Command::Completion { shell } => {
+            // The generator panics if its writer fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+            io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}

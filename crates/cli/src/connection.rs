@@ -1,0 +1,125 @@
+//! Reaching a cluster as kubectl does, and saying in one line why a request failed.
+
+use std::{error::Error, path::PathBuf, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use kube::{
+    Client, Config, Resource,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PatchParams},
+    config::{KubeConfigOptions, Kubeconfig},
+    core::{ListMeta, Request},
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{arguments, input::Manifest};
+
+/// kubectl's own chunk size.
+const PAGE_SIZE: u32 = 500;
+/// A field selector for the pods that run, or still may.
+pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace to work in
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = arguments::namespace)]
+    pub namespace: Option<String>,
+    /// How long to wait for one request; 0 is no limit
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = arguments::time_limit)]
+    request_timeout: Duration,
+}
+
+pub struct Connection {
+    pub client: Client,
+    /// From `--namespace`, or else from the context.
+    pub namespace: String,
+    server: String,
+    timeout: Duration,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> Result<Connection> {
+        let unusable = |error: &dyn Error| anyhow!("cannot use the kubeconfig: {}", first_line(error));
+        let config = self.config().await.map_err(|error| unusable(&*error))?;
+        Ok(Connection {
+            namespace: self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
+            server: config.cluster_url.to_string(),
+            timeout: self.request_timeout,
+            client: Client::try_from(config).map_err(|error| unusable(&error))?,
+        })
+    }
+
+    /// The namespace of manifests that name none. The kubeconfig plays no part, so that files read alike everywhere.
+    pub fn offline_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
+    async fn config(&self) -> Result<Config, Box<dyn Error>> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        })
+    }
+}
+
+impl Connection {
+    /// Awaits one request. `action` completes "cannot …".
+    pub async fn call<T>(&self, action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        match tokio::time::timeout(self.timeout, request).await {
+            Ok(answer) => answer.map_err(|error| self.failure(action, error)),
+            Err(_) => bail!("cannot {action}: {}: no answer in {:?}", self.server, self.timeout),
+        }
+    }
+
+    pub fn failure(&self, action: &str, error: kube::Error) -> anyhow::Error {
+        match error {
+            kube::Error::Api(status) => anyhow!("cannot {action}: {}", status.message.trim()),
+            _ => anyhow!("cannot {action}: {}: {}", self.server, first_line(anyhow!(error).root_cause())),
+        }
+    }
+
+    /// The objects of a built-in kind, in one namespace or in all, as if they had been read from a file.
+    pub async fn list(
+        &self,
+        group: &str,
+        kind: &str,
+        namespace: Option<&str>,
+        filter: ListParams,
+    ) -> Result<Vec<Manifest>> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: ListMeta,
+            items: Vec<Box<RawValue>>,
+        }
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
+        let collection = Request::new(DynamicObject::url_path(&resource, namespace));
+        let (action, mut params) = (format!("list {}", resource.plural), filter.limit(PAGE_SIZE));
+        let mut manifests = Vec::new();
+        loop {
+            let page: Page = self.call(&action, self.client.request(collection.list(&params)?)).await?;
+            manifests.extend(page.items.into_iter().map(|json| Manifest::new(self.server.clone(), group, kind, json)));
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(manifests),
+            }
+        }
+    }
+}
+
+/// Signs a patch, so that `managedFields` and a later conflict say where it came from.
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some("berth".to_owned()), ..PatchParams::default() }
+}
+
+/// Later lines quote the kubeconfig or a plugin's output, which may hold credentials.
+fn first_line(error: &dyn Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}

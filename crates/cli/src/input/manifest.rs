@@ -1,0 +1,105 @@
+//! One Kubernetes object, from a file or a cluster.
+
+use anyhow::{Context, Result, bail};
+use berth_rules::Problem;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, value::RawValue};
+
+use super::documents::Document;
+
+/// Maps of text, in which the API server reads null as "".
+const TEXT_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
+/// Quantities and maps of them. They may be written as numbers, but k8s-openapi reads only text.
+const QUANTITIES: [&str; 7] = ["requests", "limits", "overhead", "allocatable", "capacity", "sizeLimit", "divisor"];
+
+pub struct Manifest {
+    origin: String,
+    pub group: String,
+    pub kind: String,
+    json: Box<RawValue>,
+}
+
+impl TryFrom<Document> for Manifest {
+    type Error = anyhow::Error;
+
+    fn try_from(Document { origin, api_version, kind, json }: Document) -> Result<Self> {
+        let (Some(api_version), Some(kind)) = (api_version, kind) else {
+            bail!("{origin}: is no Kubernetes object: it needs both apiVersion and kind");
+        };
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        Ok(Self::new(origin, group, &kind, json))
+    }
+}
+
+impl Manifest {
+    pub fn new(origin: String, group: &str, kind: &str, json: Box<RawValue>) -> Self {
+        Self { origin, group: group.to_owned(), kind: kind.to_owned(), json }
+    }
+
+    pub fn is_core(&self, kind: &str) -> bool {
+        self.group.is_empty() && self.kind == kind
+    }
+
+    /// How messages point at it.
+    pub fn place(&self) -> String {
+        format!("{}: {}", self.origin, berth_rules::printable(&self.kind))
+    }
+
+    /// Hands the object to `read`, spelt as the API server would store it, and locates any problem.
+    pub fn read<T>(&self, read: impl FnOnce(Value) -> Result<T, Problem>) -> Result<T> {
+        let mut object = serde_json::from_str(self.json.get()).with_context(|| self.place())?;
+        respell(&mut object);
+        read(object).with_context(|| self.place())
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        self.read(|object| typed(&object, &[]))
+    }
+}
+
+/// The value at `path`, or null.
+pub fn field<'v>(object: &'v Value, path: &[&str]) -> &'v Value {
+    path.iter().fold(object, |parent, key| &parent[key])
+}
+
+/// Parses the value at `path`. A problem names the field at fault.
+pub fn typed<T: DeserializeOwned>(object: &Value, path: &[&str]) -> Result<T, Problem> {
+    let value = field(object, path);
+    if value.is_null() {
+        return Err(Problem::at(path.join("."), "is missing"));
+    }
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let cause = Problem::unreadable(error.inner()).to_string();
+        let hint = if cause == "expected a string" { ": put it in quotes" } else { "" };
+        Problem::at(error.path().to_string().trim_start_matches('.'), cause + hint).under(path.join("."))
+    })
+}
+
+fn respell(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(respell),
+        Value::Object(fields) => {
+            for (key, child) in fields {
+                match child {
+                    _ if QUANTITIES.contains(&key.as_str()) => respell_quantities(child),
+                    Value::Object(texts) if TEXT_MAPS.contains(&key.as_str()) => {
+                        texts.values_mut().filter(|text| text.is_null()).for_each(|text| *text = "".into());
+                    }
+                    _ => respell(child),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn respell_quantities(value: &mut Value) {
+    match value {
+        Value::Number(number) => *value = number.to_string().into(),
+        Value::Object(amounts) => {
+            amounts.retain(|_, amount| !amount.is_null());
+            amounts.values_mut().for_each(respell_quantities);
+        }
+        _ => {}
+    }
+}

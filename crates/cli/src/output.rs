@@ -1,0 +1,121 @@
+//! Results on stdout and messages on stderr. All text passes through [`Page`], which escapes control characters.
+
+use std::{
+    fmt::{Display, Write as _},
+    io::{self, BufWriter, Write as _},
+};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use serde::Serialize;
+
+pub const PLAIN: Style = Style::new();
+pub const TITLE: Style = Style::new().bold();
+pub const ASIDE: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const CAUTION: Style = AnsiColor::Yellow.on_default();
+
+/// The names that a line lists before it only counts the rest.
+const NAMES_SHOWN: usize = 4;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+/// A command's result. Its serialised form is a stable interface.
+pub trait Report: Serialize {
+    fn write(&self, page: &mut Page);
+}
+
+/// Styled text that is safe in a terminal.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    /// Continues the current line.
+    pub fn span(&mut self, style: Style, text: impl Display) -> &mut Self {
+        // Writing to a String cannot fail.
+        let _ = write!(self.0, "{style}{}{style:#}", escaped(&text.to_string()));
+        self
+    }
+
+    /// Ends the current line with `text`.
+    pub fn line(&mut self, style: Style, text: impl Display) {
+        self.span(style, text).0.push('\n');
+    }
+
+    pub fn blank_line(&mut self) {
+        self.0.push('\n');
+    }
+
+    pub fn to_stderr(&self) {
+        // There is nowhere left to report that stderr is closed.
+        let _ = anstream::stderr().write_all(self.0.as_bytes());
+    }
+}
+
+/// Unlike `berth_rules::printable`, this never cuts the text short: a name is of no use in part.
+pub fn escaped(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            ' '..='~' => shown.push(c),
+            _ => shown.extend(c.escape_debug()),
+        }
+    }
+    shown
+}
+
+pub fn show(report: &impl Report, format: Option<Format>) -> Result<()> {
+    let Some(format) = format else {
+        let mut page = Page::default();
+        report.write(&mut page);
+        return Ok(anstream::stdout().lock().write_all(page.0.as_bytes())?);
+    };
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match format {
+        Format::Json => {
+            serde_json::to_writer_pretty(&mut stdout, report).map_err(io::Error::from)?;
+            writeln!(stdout)?;
+        }
+        Format::Yaml => write!(stdout, "---\n{}", serde_saphyr::to_string(report)?)?,
+    }
+    Ok(stdout.flush()?)
+}
+
+pub fn warning(text: &str) {
+    message(CAUTION, "warning", text);
+}
+
+pub fn error(text: &str) {
+    message(BAD, "error", text);
+}
+
+fn message(style: Style, label: &str, text: &str) {
+    let mut page = Page::default();
+    page.span(style.bold(), format_args!("{label}: ")).line(PLAIN, text);
+    page.to_stderr();
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `a, b, c, d and 96 more`.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    let shown = names.iter().take(NAMES_SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(NAMES_SHOWN) {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
+}
+
+/// A map on one line, as YAML that can be pasted.
+pub fn flow(map: &serde_json::Value) -> String {
+    let yaml = serde_saphyr::to_string(&serde_saphyr::FlowMap(map));
+    yaml.map_or_else(|_| map.to_string(), |yaml| yaml.trim_end().to_owned())
+}

@@ -1,0 +1,60 @@
+//! The entries that a pod gains and loses, and on whose behalf.
+
+use std::collections::HashSet;
+
+use berth_rules::{Change, Field, Source};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::input::field;
+
+#[derive(Serialize)]
+pub struct Line {
+    pub op: Op,
+    pub field: Field,
+    /// A list entry, or one `{key: value}` of a selector.
+    pub value: Value,
+    /// Empty when a DaemonSet gives back what is no longer granted.
+    pub by: Vec<Source>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    Remove,
+    Add,
+}
+
+/// Compares the pods themselves: a stored DaemonSet may hold some of `changes` already, and others that are taken back.
+pub fn lines(before: &Value, after: &Value, changes: &[Change]) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for field in Field::ALL {
+        let (old, new) = (entries(before, field), entries(after, field));
+        for (op, side, other) in [(Op::Remove, &old, &new), (Op::Add, &new, &old)] {
+            let other: HashSet<&Value> = other.iter().collect();
+            for value in side.iter().filter(|value| !other.contains(value)) {
+                let cause = changes.iter().find(|change| change.field == field && explains(change, op, value));
+                let by = cause.map(|change| change.by.clone()).unwrap_or_default();
+                lines.push(Line { op, field, value: value.clone(), by });
+            }
+        }
+    }
+    lines
+}
+
+fn entries(pod: &Value, of: Field) -> Vec<Value> {
+    match field(pod, of.path()) {
+        Value::Array(items) => items.clone(),
+        Value::Object(pairs) => pairs.iter().map(|(key, value)| json!({key: value})).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn explains(change: &Change, op: Op, entry: &Value) -> bool {
+    match op {
+        // One change stands for all the terms.
+        _ if change.field == Field::RequiredNodeAffinity => true,
+        Op::Add => change.value == *entry,
+        Op::Remove => change.was.as_ref() == Some(entry),
+    }
+}

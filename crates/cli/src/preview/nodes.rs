@@ -1,0 +1,54 @@
+//! The nodes that a change opens and closes to a workload.
+
+use berth_rules::{
+    fit::{Demand, Node, Obstacle},
+    toleration::NO_EXECUTE,
+};
+use k8s_openapi::api::core::v1::PodSpec;
+use serde::Serialize;
+
+use super::inventory::Shape;
+
+#[derive(Default, Serialize)]
+pub struct Shift<'n> {
+    /// How many nodes are open to the workload as it is written.
+    pub before: usize,
+    /// How many are open once the policy has seen it.
+    pub after: usize,
+    // There can be millions of these in all, and `&String` is half the size of `&str`.
+    pub gained: Vec<&'n String>,
+    pub lost: Vec<&'n String>,
+}
+
+impl<'n> Shift<'n> {
+    pub fn of(before: &PodSpec, after: &PodSpec, shape: Shape, nodes: impl Iterator<Item = &'n Node>) -> Self {
+        let [before, after] =
+            [before, after].map(if shape.is_daemon_set() { Demand::of_daemon_set } else { Demand::of });
+        let (is_same, mut shift) = (before == after, Self::default());
+        // A pod that names its node skips the scheduler. A DaemonSet's controller checks taints all the same.
+        let is_pinned = before.node_name.is_some() && !shape.is_daemon_set();
+        for node in nodes {
+            let is_open = |demand: &Demand| !demand.obstacles(node).any(|it| counts(it, node, is_pinned));
+            let was_open = is_open(&before);
+            let stays_open = if is_same { was_open } else { is_open(&after) };
+            shift.before += usize::from(was_open);
+            shift.after += usize::from(stays_open);
+            match (was_open, stays_open) {
+                (false, true) => shift.gained.push(&node.name),
+                (true, false) => shift.lost.push(&node.name),
+                _ => {}
+            }
+        }
+        shift
+    }
+}
+
+fn counts(obstacle: Obstacle<'_>, node: &Node, is_pinned: bool) -> bool {
+    match obstacle {
+        Obstacle::Cordon => !is_pinned,
+        Obstacle::Taint(taint) => !is_pinned || taint.effect == NO_EXECUTE,
+        // A Node that was written by hand has no status.
+        Obstacle::TooSmall(..) => !node.allocatable.is_empty(),
+        Obstacle::NodeName(_) | Obstacle::Selector(..) | Obstacle::Affinity(_) => true,
+    }
+}

@@ -1,0 +1,117 @@
+//! A preview as a diff.
+
+use berth_rules::{Field, Source, selector::describe_terms, toleration};
+use serde::Deserialize;
+
+use super::{
+    diff::{Line, Op},
+    forecast::{Forecast, Preview, Verdict},
+    nodes::Shift,
+};
+use crate::output::{ASIDE, BAD, CAUTION, GOOD, PLAIN, Page, Report, TITLE, count, flow, some_of};
+
+/// Longer lines do not push the other lines' comments to the right.
+const MAX_ALIGNED_WIDTH: usize = 64;
+
+impl Report for Preview<'_> {
+    fn write(&self, page: &mut Page) {
+        let (quiet, notable): (Vec<_>, Vec<_>) = self.workloads.iter().partition(|it| it.is_quiet());
+        for forecast in &quiet {
+            page.line(ASIDE, format_args!("{}: unchanged", forecast.title()));
+        }
+        if !quiet.is_empty() {
+            page.blank_line();
+        }
+        for forecast in notable {
+            forecast.write(page);
+            page.blank_line();
+        }
+        let summary = &self.summary;
+        page.span(TITLE, count(self.workloads.len(), "workload"));
+        page.span(PLAIN, format_args!(": {} changed, {} unchanged", summary.changed, summary.unchanged));
+        for (number, fault) in [(summary.refused, "refused"), (summary.without_node, "left with no node")] {
+            if number > 0 {
+                page.span(PLAIN, ", ").span(BAD, format_args!("{number} {fault}"));
+            }
+        }
+        page.blank_line();
+    }
+}
+
+impl Forecast<'_> {
+    fn is_quiet(&self) -> bool {
+        self.verdict == Verdict::Unchanged && self.warnings.is_empty() && !self.without_node
+    }
+
+    fn title(&self) -> String {
+        format!("{} {}/{}", self.kind, self.namespace, self.name)
+    }
+
+    fn write(&self, page: &mut Page) {
+        page.span(TITLE, self.title()).line(PLAIN, if self.verdict == Verdict::Unchanged { ": unchanged" } else { "" });
+        if let Some(reason) = &self.reason {
+            page.span(BAD.bold(), "  refused: ").line(PLAIN, reason);
+        }
+        write_diff(&self.changes, page);
+        if let Some(shift) = &self.nodes {
+            write_nodes(shift, self.without_node, page);
+        }
+        for warning in &self.warnings {
+            page.span(CAUTION.bold(), "  warning: ").line(PLAIN, warning);
+        }
+    }
+}
+
+fn write_diff(lines: &[Line], page: &mut Page) {
+    let entries: Vec<String> = lines.iter().map(entry).collect();
+    let width = entries.iter().map(String::len).filter(|width| *width <= MAX_ALIGNED_WIDTH).max().unwrap_or(0);
+    let mut current = None;
+    for (line, entry) in lines.iter().zip(entries) {
+        if current.replace(line.field) != Some(line.field) {
+            page.line(PLAIN, format_args!("  {}:", heading(line.field)));
+        }
+        let (style, sign) = if line.op == Op::Add { (GOOD, '+') } else { (BAD, '-') };
+        let cause = match line.by.as_slice() {
+            [] => "no longer granted".to_owned(),
+            sources => sources.iter().map(Source::to_string).collect::<Vec<_>>().join(", "),
+        };
+        page.span(style, format_args!("  {sign} {entry:width$}")).line(ASIDE, format_args!("  # {cause}"));
+    }
+}
+
+fn heading(field: Field) -> &'static str {
+    match field {
+        Field::Tolerations => "tolerations",
+        Field::NodeSelector => "nodeSelector",
+        Field::RequiredNodeAffinity => "nodeAffinity, required",
+        Field::PreferredNodeAffinity => "nodeAffinity, preferred",
+        Field::RequiredPodAffinity => "podAffinity, required",
+        Field::PreferredPodAffinity => "podAffinity, preferred",
+        Field::RequiredPodAntiAffinity => "podAntiAffinity, required",
+        Field::PreferredPodAntiAffinity => "podAntiAffinity, preferred",
+        Field::TopologySpreadConstraints => "topologySpreadConstraints",
+    }
+}
+
+fn entry(Line { field, value, .. }: &Line) -> String {
+    let term = |term| Deserialize::deserialize(term).ok().map(|term| describe_terms(&[term]));
+    let described = match field {
+        Field::Tolerations => Deserialize::deserialize(value).ok().as_ref().map(toleration::describe),
+        Field::RequiredNodeAffinity => term(value),
+        Field::PreferredNodeAffinity => {
+            term(&value["preference"]).map(|it| format!("{it}, weight {}", value["weight"]))
+        }
+        _ => None,
+    };
+    described.unwrap_or_else(|| flow(value))
+}
+
+fn write_nodes(shift: &Shift<'_>, without_node: bool, page: &mut Page) {
+    page.span(PLAIN, format_args!("  nodes: {} -> {}", shift.before, shift.after));
+    page.line(BAD.bold(), if without_node { ", left with no node" } else { "" });
+    for (style, sign, names) in [(GOOD, '+', &shift.gained), (BAD, '-', &shift.lost)] {
+        if !names.is_empty() {
+            page.line(style, format_args!("  {sign} {}", some_of(names)));
+        }
+    }
+}

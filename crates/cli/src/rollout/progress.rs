@@ -1,0 +1,103 @@
+//! What a gate's status says about the change that the user made last.
+
+use berth_api::rollout::{Phase, Place, RolloutGate, RolloutGateStatus};
+use kube::ResourceExt;
+use serde::Serialize;
+
+/// The gate and its DaemonSet as they were when the command began.
+pub struct LatestChange {
+    pub gate_generation: Option<i64>,
+    pub daemon_set_generation: Option<i64>,
+    pub daemon_set_uid: String,
+}
+
+impl LatestChange {
+    /// Just after `kubectl apply`, the status still describes the revision before, and may well say Complete.
+    pub fn has_template_in(&self, status: &RolloutGateStatus) -> bool {
+        // A DaemonSet that is made again counts its generations from 1.
+        status.rollout.as_ref().is_none_or(|rollout| rollout.daemon_set_uid == self.daemon_set_uid)
+            && status.daemon_set_generation >= self.daemon_set_generation
+    }
+
+    fn is_in(&self, status: &RolloutGateStatus) -> bool {
+        status.observed_generation >= self.gate_generation && self.has_template_in(status)
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub namespace: String,
+    pub name: String,
+    /// Until this is true, the other fields describe an earlier change.
+    pub current: bool,
+    pub phase: Option<Phase>,
+    pub revision: Option<String>,
+    pub desired: usize,
+    pub updated: usize,
+    pub updated_available: usize,
+    pub unavailable: usize,
+    pub skipped: usize,
+    pub skipped_pods: Vec<Place>,
+    pub blocking: Option<Place>,
+    pub message: String,
+    pub reverted_from: Option<String>,
+    /// The revision that was followed, if it has failed.
+    pub failed_revision: Option<String>,
+}
+
+impl Progress {
+    pub fn is_complete(&self) -> bool {
+        self.current && self.phase == Some(Phase::Complete)
+    }
+}
+
+/// Follows a change through successive versions of its gate, some of which may be missed.
+pub struct Follower {
+    change: LatestChange,
+    has_caught_up: bool,
+    /// A newer revision takes its place, as in `kubectl rollout status`, unless it has failed.
+    revision: Option<String>,
+}
+
+impl Follower {
+    pub fn of(change: LatestChange) -> Self {
+        Self { change, has_caught_up: false, revision: None }
+    }
+
+    pub fn observe(&mut self, gate: &RolloutGate) -> Progress {
+        let status = gate.status.clone().unwrap_or_default();
+        let reverted_from = status.rollout.as_ref().and_then(|rollout| rollout.reverted_from.clone());
+        if !self.has_caught_up && self.change.is_in(&status) {
+            self.has_caught_up = true;
+            // If the template has changed again since, and by a revert, the change has come and gone unseen.
+            let is_overtaken = status.daemon_set_generation > self.change.daemon_set_generation;
+            self.revision = reverted_from.clone().filter(|_| is_overtaken);
+        }
+        let has_failed = |revision: &String| {
+            status.failed_revisions.contains(revision)
+                || reverted_from.as_ref() == Some(revision)
+                || (status.phase == Some(Phase::Failed) && status.revision.as_ref() == Some(revision))
+        };
+        if self.has_caught_up && status.revision.is_some() && !self.revision.as_ref().is_some_and(has_failed) {
+            self.revision.clone_from(&status.revision);
+        }
+        Progress {
+            namespace: gate.namespace().unwrap_or_default(),
+            name: gate.name_any(),
+            current: self.has_caught_up,
+            failed_revision: self.revision.clone().filter(has_failed),
+            reverted_from,
+            phase: status.phase,
+            revision: status.revision,
+            desired: status.desired,
+            updated: status.updated,
+            updated_available: status.updated_available,
+            unavailable: status.unavailable,
+            skipped: status.skipped,
+            skipped_pods: status.skipped_pods,
+            blocking: status.blocking,
+            message: status.message,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Which node to set aside, and the patch that does it.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use anyhow::{Result, bail};
+use berth_rules::{
+    Problem,
+    fit::{Demand, Node},
+    toleration::{CONDITION_PREFIX, NO_SCHEDULE, Reach, describe_taint},
+    validation,
+};
+use k8s_openapi::api::core::v1::{self as core, Taint};
+use serde_json::{Value, json};
+
+/// Many clusters give their workers no role, so a worker is a node with none of these.
+const OTHER_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+    "node-role.kubernetes.io/infra",
+];
+
+/// A taint, and the label of the same key and value.
+#[derive(Clone)]
+pub struct Dedication(Taint);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Apply,
+    Undo,
+}
+
+impl FromStr for Dedication {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let (pair, effect) = text.split_once(':').unwrap_or((text, NO_SCHEDULE));
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        validation::label_key(key).and(validation::label_value(value)).and(validation::taint_effect(effect))?;
+        validation::require(!key.starts_with(CONDITION_PREFIX), "", "Kubernetes itself sets and clears this taint")?;
+        let value = (!value.is_empty()).then(|| value.to_owned());
+        Ok(Self(Taint { key: key.to_owned(), value, effect: effect.to_owned(), time_added: None }))
+    }
+}
+
+impl fmt::Display for Dedication {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe_taint(&self.0))
+    }
+}
+
+impl Dedication {
+    fn value(&self) -> &str {
+        self.0.value.as_deref().unwrap_or_default()
+    }
+
+    fn is(&self, taint: &Taint) -> bool {
+        Reach::of_taint(taint) == Reach::of_taint(&self.0)
+    }
+
+    pub fn taints(&self, node: &Node) -> bool {
+        node.taints.iter().any(|taint| self.is(taint))
+    }
+
+    /// The best worker to set aside: one that has the label already, then one that is not in `monitored`.
+    pub fn pick<'n>(&self, nodes: &'n [Node], monitored: &BTreeSet<String>) -> Option<&'n Node> {
+        let is_worker = |node: &Node| !OTHER_ROLES.iter().any(|role| node.labels.contains_key(*role));
+        let is_free = |node: &Node| node.ready && !node.deleting && Demand::default().fits(node);
+        let candidates = nodes.iter().filter(|node| is_worker(node) && is_free(node) && self.rival(node).is_none());
+        candidates
+            .min_by_key(|node| (!node.labels.contains_key(&self.0.key), monitored.contains(&node.name), &node.name))
+    }
+
+    /// What the node has under the same key, with another value.
+    fn rival(&self, node: &Node) -> Option<String> {
+        let Taint { key, effect, .. } = &self.0;
+        let label = node.labels.get(key).filter(|value| *value != self.value());
+        let taint = node.taints.iter().find(|it| it.key == *key && it.effect == *effect && !self.is(it));
+        let label = label.map(|value| format!("the label {key}={value}"));
+        label.or(taint.map(|taint| format!("the taint {}", describe_taint(taint))))
+    }
+
+    /// A merge patch, or `None` if the node is as wanted.
+    pub fn patch(&self, object: &core::Node, direction: Direction) -> Result<Option<Value>> {
+        let node = Node::from(object.clone());
+        let is_wanted = direction == Direction::Apply;
+        if let Some(rival) = self.rival(&node).filter(|_| is_wanted) {
+            bail!("the node {} already has {rival}: remove that first", node.name);
+        }
+        let has_label = node.labels.get(&self.0.key).is_some_and(|value| value == self.value());
+        if has_label == is_wanted && self.taints(&node) == is_wanted {
+            return Ok(None);
+        }
+        // The patch replaces the whole list of taints, so it must fail if another writer got there first.
+        let mut patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version}});
+        if has_label != is_wanted {
+            patch["metadata"]["labels"][&self.0.key] = json!(is_wanted.then_some(self.value()));
+        }
+        let others = node.taints.iter().filter(|taint| !self.is(taint));
+        patch["spec"]["taints"] = json!(others.chain(is_wanted.then_some(&self.0)).collect::<Vec<_>>());
+        Ok(Some(patch))
+    }
+}
