@@ -41,8 +41,10 @@ lint:
 fmt:
 	cargo fmt --all
 
+# Twice, since some files are generated from others.
 generate:
-	BERTH_REGENERATE=1 cargo test --locked --workspace --test repository generated
+	BERTH_REGENERATE=1 cargo test --workspace --test repository generated -- --skip chart:: --test-threads 1
+	BERTH_REGENERATE=1 $(WITH) helm cargo test --workspace --test repository generated::chart::
 
 bench: build
 	scripts/bench.sh $(ONLY)

@@ -62,7 +62,7 @@ control_plane() {
 }
 
 registry() {
-  on_path docker-registry || on_path registry && return
+  on_path docker-registry && return
   if [[ ${CI:-} == true ]] && on_path apt-get; then
     local as_root=()
     [[ $EUID == 0 ]] || as_root=(sudo)

@@ -1,3 +1,7 @@
 //! What the repository ships besides code: generated files, the chart, the manual and the published artifact.
 
+mod chart;
 mod generated;
+mod manual;
+mod publish;
+mod schema;

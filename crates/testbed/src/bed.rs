@@ -17,7 +17,7 @@ use tokio::task::{JoinSet, block_in_place};
 use crate::{
     Options,
     control_plane::{self, ControlPlane},
-    kubelet, objects, read, repository, until, yaml_documents,
+    kubelet, objects, until,
 };
 
 /// A cluster of its own, for one test.
@@ -60,7 +60,7 @@ impl Bed {
     }
 
     /// `path` is `Kind`, `Kind/name`, `namespace/Kind` or `namespace/Kind/name`.
-    fn locate<'p>(&self, path: &'p str) -> (Api<DynamicObject>, &'p str) {
+    pub(crate) fn locate<'p>(&self, path: &'p str) -> (Api<DynamicObject>, &'p str) {
         let is_kind = |text: &str| text.starts_with(|c: char| c.is_ascii_uppercase());
         let (namespace, rest) = path.split_once('/').filter(|_| !is_kind(path)).unwrap_or(("", path));
         let (kind, name) = rest.split_once('/').unwrap_or((rest, ""));
@@ -173,24 +173,6 @@ impl Bed {
         command.env("KUBECONFIG", self.kubeconfig("admin")).env("KUBECACHEDIR", self.path("kubectl-cache"));
         block_in_place(|| run(command.args(arguments.split_whitespace()), input))
     }
-
-    /// Renders the chart with `values`, for the namespace `berth-system`.
-    pub fn render_chart(values: &Value) -> Result<Vec<Value>, String> {
-        let mut helm = Command::new("helm");
-        helm.args(["template", "berth", "--namespace=berth-system", "--values=-"]).arg(repository("charts/berth"));
-        run(helm.env("KUBECONFIG", "/dev/null"), &values.to_string()).map(|text| yaml_documents(&text))
-    }
-
-    /// Installs Berth's CRDs, and waits until they are served.
-    pub async fn install_crds(&self) {
-        for plural in ["colocations", "rolloutgates", "taintrescues"] {
-            self.create(&crate::yaml(&read(&format!("charts/berth/crds/{plural}.yaml")))).await;
-        }
-        for kind in ["Colocation", "RolloutGate", "TaintRescue"] {
-            until(kind, async || self.locate(kind).0.list(&ListParams::default()).await.is_ok(), |served| *served)
-                .await;
-        }
-    }
 }
 
 /// Shows JSON on one line when a wait gives up.
@@ -210,7 +192,7 @@ fn outcome(result: kube::Result<DynamicObject>) -> Result<Value, String> {
     }
 }
 
-fn run(command: &mut Command, input: &str) -> Result<String, String> {
+pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> {
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}. `make test` installs it."));
     // A program that fails early closes its input, and its own error says more.

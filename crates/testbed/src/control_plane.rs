@@ -14,12 +14,13 @@ use tempfile::TempDir;
 use crate::{Process, free_port, until};
 
 /// Each user's token is the user's name.
-const USERS: [(&str, &str); 5] = [
+const USERS: [(&str, &str); 6] = [
     ("admin", "system:masters"),
     ("system:kube-controller-manager", "system:masters"),
     ("system:kube-scheduler", "system:masters"),
     ("policy-server", "policy-servers"),
     ("alice", "tenants"),
+    ("kubelet", "system:nodes"),
 ];
 
 /// The node lifecycle controller is left out: no kubelet renews a lease here, so it would mark every node dead.
@@ -121,14 +122,16 @@ impl ControlPlane {
         self.kubeconfig_through(&format!("https://127.0.0.1:{}", self.port), token)
     }
 
+    /// A service account's token, which is a JWT, gets the chart's namespace, as it would in the controller's pod.
     pub fn kubeconfig_through(&self, server: &str, token: &str) -> PathBuf {
         let cluster =
             json!({"server": server, "certificate-authority-data": BASE64_STANDARD.encode(&self.certificate)});
+        let namespace = if token.contains('.') { crate::chart::NAMESPACE } else { "default" };
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "bed",
             "clusters": [{"name": "bed", "cluster": cluster}],
             "users": [{"name": "bed", "user": {"token": token}}],
-            "contexts": [{"name": "bed", "context": {"cluster": "bed", "user": "bed", "namespace": "default"}}],
+            "contexts": [{"name": "bed", "context": {"cluster": "bed", "user": "bed", "namespace": namespace}}],
         });
         let file =
             tempfile::Builder::new().prefix("kubeconfig").tempfile_in(self.folder.path()).expect("making a file");

@@ -5,11 +5,16 @@
 
 mod bed;
 pub mod cases;
+mod census;
+mod chart;
 mod control_plane;
+mod controller;
+pub mod generate;
 mod kubelet;
 pub mod objects;
 mod process;
 mod proxy;
+pub mod rig;
 mod webhook;
 
 use std::{
@@ -21,7 +26,10 @@ use std::{
 
 pub use bed::Bed;
 use berth_host::Policy;
+pub use census::Census;
+pub use chart::Release;
 pub use control_plane::Options;
+pub use controller::Controller;
 pub use kubelet::images;
 pub use process::{Process, free_port};
 pub use proxy::{Call, Proxy};

@@ -36,6 +36,7 @@ impl Call {
     pub fn is_write(&self) -> bool {
         self.method != Method::GET
             && self.status < 300
+            && !self.uri.contains("dryRun")
             && !self.uri.contains("/leases")
             && !self.uri.contains("accessreviews")
     }
@@ -72,7 +73,7 @@ impl Bed {
         let listener = listener.tap_io(|tcp| drop(tcp.set_nodelay(true)));
         let mut server = JoinSet::new();
         server.spawn(async { axum::serve(listener, app).await.expect("serving the proxy") });
-        Proxy { kubeconfig: self.plane.kubeconfig_through(&url, "unused"), shared, _server: server }
+        Proxy { kubeconfig: self.plane.kubeconfig_through(&url, token), shared, _server: server }
     }
 }
 

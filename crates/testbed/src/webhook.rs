@@ -32,6 +32,7 @@ use crate::{Bed, Process, free_port, objects, policy, read, repository, until, y
 /// A policy in force. Dropping it leaves the webhook registered, with nothing behind it.
 pub struct Webhook {
     port: u16,
+    token: String,
     settings: Arc<RwLock<Value>>,
     _development_host: JoinSet<()>,
     policy_server: Option<Process>,
@@ -40,25 +41,26 @@ pub struct Webhook {
 impl Bed {
     /// Puts the module in force with `settings`, for everything that `policy-metadata.yml` lists.
     pub async fn enforce(&self, settings: Value) -> Webhook {
-        self.enforce_policy(&json!({"settings": settings, "rules": yaml(&read("policy-metadata.yml"))["rules"]})).await
-    }
-
-    /// Does with the spec of a ClusterAdmissionPolicy what Kubewarden's controller would.
-    pub async fn enforce_policy(&self, spec: &Value) -> Webhook {
         let grant = "create clusterrole policy-server --verb=get --resource=namespaces,nodes,services";
         self.kubectl(grant, "").expect("making a role");
         self.kubectl("create clusterrolebinding policy-server --clusterrole=policy-server --user=policy-server", "")
             .expect("binding a role");
+        let spec = json!({"settings": settings, "rules": yaml(&read("policy-metadata.yml"))["rules"]});
+        self.register(&spec, "policy-server").await
+    }
 
+    /// Does with the spec of a ClusterAdmissionPolicy what Kubewarden's controller would. Lookups carry `token`.
+    pub(crate) async fn register(&self, spec: &Value, token: &str) -> Webhook {
         let (port, settings) = (free_port(), Arc::new(RwLock::new(Value::Null)));
         let mut tasks = JoinSet::new();
         if !uses_policy_server() {
-            let host = Host { settings: Arc::downgrade(&settings), client: self.plane.client("policy-server").await };
+            let host = Host { settings: Arc::downgrade(&settings), client: self.plane.client(token).await };
             let app = Router::new().route("/validate/berth", post(review)).with_state(host);
             let listener = TlsListener::bind(self, port).await;
             tasks.spawn(async { axum::serve(listener, app).await.expect("serving the webhook") });
         }
-        let mut webhook = Webhook { port, settings, _development_host: tasks, policy_server: None };
+        let mut webhook =
+            Webhook { port, token: token.to_owned(), settings, _development_host: tasks, policy_server: None };
         webhook.configure(self, spec["settings"].clone()).await;
 
         let registration = json!({
@@ -86,7 +88,7 @@ impl Webhook {
         policy().validate_settings(&settings).expect("calling the module").expect("valid settings");
         if uses_policy_server() {
             self.policy_server = None;
-            self.policy_server = Some(start_policy_server(bed, self.port, &settings).await);
+            self.policy_server = Some(start_policy_server(bed, self.port, &self.token, &settings).await);
         }
         *self.settings.write().expect("a lock") = settings;
     }
@@ -96,7 +98,7 @@ fn uses_policy_server() -> bool {
     env::var("BERTH_TEST_HOST").is_ok_and(|host| host == "policy-server")
 }
 
-async fn start_policy_server(bed: &Bed, port: u16, settings: &Value) -> Process {
+async fn start_policy_server(bed: &Bed, port: u16, token: &str, settings: &Value) -> Process {
     let metadata = yaml(&read("policy-metadata.yml"));
     let policy = json!({
         "module": format!("file://{}", repository("annotated-policy.wasm").display()),
@@ -111,7 +113,7 @@ async fn start_policy_server(bed: &Bed, port: u16, settings: &Value) -> Process 
         free_port()
     );
     let mut command = Command::new("policy-server");
-    command.args(flags.split_whitespace()).current_dir(bed.path("")).env("KUBECONFIG", bed.kubeconfig("policy-server"));
+    command.args(flags.split_whitespace()).current_dir(bed.path("")).env("KUBECONFIG", bed.kubeconfig(token));
     let mut server = Process::spawn(&mut command, &bed.path("policy-server.log"));
     let is_up = async || {
         server.assert_running();

@@ -23,7 +23,7 @@ impl Budget {
         let dead = survey.slots.iter().filter(|slot| slot.standing == Standing::Dead);
         let excusable = dead.clone().filter(|slot| !was_touched(slot, rollout)).count();
         let excused = excusable.min(rolling.max_pod_scheduler_failure.of(nodes));
-        let down = survey.slots.iter().filter(|slot| slot.is_down()).count() + survey.unseen;
+        let down = survey.slots.iter().filter(|slot| slot.is_down()).count();
         Self { limit: rolling.max_unavailable.of(nodes), down: down - excused, dead: dead.count() - excused }
     }
 

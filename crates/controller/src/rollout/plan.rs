@@ -189,12 +189,7 @@ impl Step<'_> {
         }
         let is_lost = |slot: &Slot<'_>| slot.is_down() && budget::was_touched(slot, rollout);
         let is_through = self.survey.open().all(Slot::is_done) && !self.survey.slots.iter().any(is_lost);
-        if is_through
-            && self.survey.unseen == 0
-            && !rollout.finished
-            && rollout.canary.is_none()
-            && rollout.auto_pause.is_none()
-        {
+        if is_through && !rollout.finished && rollout.canary.is_none() && rollout.auto_pause.is_none() {
             (rollout.finished, rollout.on_probation, rollout.active_since) = (true, false, None);
             // A revision that has run nowhere has proved nothing.
             if self.survey.open().next().is_some() {

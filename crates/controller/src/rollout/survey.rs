@@ -79,8 +79,6 @@ impl Slot<'_> {
 pub struct Survey<'v> {
     /// By node name.
     pub slots: Vec<Slot<'v>>,
-    /// Nodes that the DaemonSet's controller counts, and the node cache does not have yet.
-    pub unseen: usize,
     /// The reservations that still hold.
     pub reservations: Vec<Reservation>,
 }
@@ -90,11 +88,10 @@ impl<'v> Survey<'v> {
         let pods = pods_by_node(view, daemon_set);
         let mut reserved: HashMap<&str, &Reservation> =
             view.status.reservations.iter().map(|it| (&*it.node, it)).collect();
-        let mut survey = Self { slots: Vec::new(), unseen: daemon_set.desired, reservations: Vec::new() };
+        let mut survey = Self { slots: Vec::new(), reservations: Vec::new() };
         for node in view.nodes {
             let (pod, reservation) = (pods.get(&*node.name).copied(), reserved.remove(&*node.name));
             let fits = daemon_set.demand.fits(node);
-            survey.unseen = survey.unseen.saturating_sub(fits.into());
             let standing = standing(node, fits, daemon_set);
             if !fits && pod.is_none() && (reservation.is_none() || standing == Standing::Closed) {
                 continue;

@@ -49,8 +49,6 @@ pub struct DaemonSet {
     pub selector: String,
     pub demand: Demand,
     pub min_ready: Duration,
-    /// How many nodes its controller wants a pod on.
-    pub desired: usize,
     /// The index of a revert's entry in `managedFields`.
     pub revert_claim: Option<usize>,
 }
@@ -69,7 +67,6 @@ impl Projection for DaemonSet {
             selector: selector_text(&spec.selector).ok()?,
             demand: Demand::of_daemon_set(&spec.template.spec?),
             min_ready: Duration::from_secs(spec.min_ready_seconds.unwrap_or_default().unsigned_abs().into()),
-            desired: status.desired_number_scheduled.try_into().unwrap_or_default(),
             revert_claim: managers.position(|manager| manager == Some(Action::Revert.field_manager())),
         })
     }

@@ -1,0 +1,91 @@
+{{- if .Values.controller.enabled }}
+{{- $controller := .Values.controller }}
+{{- $name := include "berth.controller" . }}
+{{- $repository := required "set controller.image.repository to where you pushed the image, or controller.enabled=false" $controller.image.repository }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "berth.labels" . | nindent 8 }}
+      {{- with $controller.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          image: {{ printf "%s:%s" $repository (default (printf "v%s" .Chart.AppVersion) $controller.image.tag) | quote }}
+          imagePullPolicy: {{ $controller.image.pullPolicy }}
+          args:
+            - --loops={{ include "berth.loops" . }}
+            - --servicelb-namespace={{ include "berth.serviceLBNamespace" . }}
+            - --log-format=json
+            {{- if $controller.dryRun }}
+            - --dry-run
+            {{- end }}
+          env:
+            - {name: RUST_LOG, value: {{ quote $controller.logLevel }}}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          resources: {{- toYaml $controller.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "berth.selector" . | nindent 14 }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $controller $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  clusterIP: None
+  # A replica that is not ready is the one whose metrics are wanted.
+  publishNotReadyAddresses: true
+  selector: {{- include "berth.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+{{- end }}

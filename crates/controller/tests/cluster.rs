@@ -1,0 +1,28 @@
+//! The controller on a real control plane, under the chart's RBAC and policy.
+
+mod cluster {
+    mod colocation;
+    mod faults;
+    mod rescue;
+    mod rollout;
+    mod runtime;
+    mod servicelb;
+
+    use std::time::Duration;
+
+    use berth_testbed::{Bed, rig::Rig, yaml};
+    use serde_json::json;
+
+    const PROGRAM: &str = env!("CARGO_BIN_EXE_berth-controller");
+    /// How long a test watches for something that must not happen.
+    const A_WHILE: Duration = Duration::from_secs(2);
+    const SETTINGS: &str = "
+        guards:
+          - {name: tests, taint: {key: tests}, allow: [{namespaces: [cert-agent]}]}
+          - {name: control-plane, taint: {key: node-role.kubernetes.io/control-plane}, allow: [{namespaces: [cert-agent]}]}";
+
+    async fn rig() -> Rig {
+        let values = json!({"policy": {"settings": yaml(SETTINGS)}, "controller": {"replicas": 0}});
+        Rig::on(Bed::start().await, PROGRAM, &values).await
+    }
+}

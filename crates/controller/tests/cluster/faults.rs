@@ -1,0 +1,108 @@
+//! Each fault strikes while all four loops have work in hand.
+
+use berth_testbed::{
+    objects::{load_balancer, node, pod, servicelb_annotation, servicelb_daemon_set, set_image},
+    rig::rescue,
+    until,
+};
+use serde_json::{Value, json};
+
+use super::{
+    colocation::{install_example, settled_away_from},
+    rig,
+    rollout::reaches,
+    runtime::LEASE,
+    servicelb::{keys, tolerating},
+};
+
+const NODES: usize = 6;
+const WAITING: usize = 20;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Replies(u16),
+    ExpiredWatches,
+    LostLease,
+    Restart,
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_loop_converges_within_its_budget_and_repeats_no_write() {
+    let mut rig = rig().await;
+    let controller = rig.controller("").await;
+    rig.add_agent_nodes(NODES).await;
+    rig.add_agent(NODES, Value::Null).await;
+    rig.add_gate("strategy: {rollingUpdate: {maxUnavailable: 2}}").await;
+    rig.create_all([
+        rescue("tests", "tests"),
+        node("t", json!({"pool": "tests"}), &["tests:NoSchedule"]),
+        load_balancer("default/web", Value::Null),
+        servicelb_daemon_set("default", "web"),
+    ])
+    .await;
+    let mut home = install_example(&rig).await;
+    let censuses = [rig.census("app=agent").await, rig.census("berth.dev/colocation").await];
+
+    let faults = [
+        Fault::Replies(409),
+        Fault::Replies(429),
+        Fault::Replies(500),
+        Fault::ExpiredWatches,
+        Fault::LostLease,
+        Fault::Restart,
+    ];
+    for (round, fault) in faults.into_iter().enumerate() {
+        let writes = |rig: &berth_testbed::rig::Rig| {
+            ["/pods/agent-", "/pods/p", "/deployments", "/daemonsets/"].map(|part| rig.proxy.writes(part).len())
+        };
+        let (before, key) = (writes(&rig), format!("k{round}"));
+        // The work piles up unseen, and reaches the controller together with the fault.
+        rig.proxy.freeze_watches(true);
+        rig.patch("default/DaemonSet/agent", set_image(&format!("example/app:r{round}"))).await;
+        rig.patch("default/Service/web", servicelb_annotation(tolerating(&key))).await;
+        rig.patch(&format!("Node/{home}"), json!({"spec": {"unschedulable": true}})).await;
+        rig.create_all(
+            (0..WAITING)
+                .map(|index| pod(&format!("default/p{round}-{index}"), json!({"nodeSelector": {"pool": "tests"}}))),
+        )
+        .await;
+        match fault {
+            Fault::Replies(code) => rig.proxy.fail_writes([code, code, code, 200].repeat(15)),
+            Fault::ExpiredWatches => rig.proxy.expire_watches(),
+            Fault::LostLease => {
+                let manifest = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"namespace": "berth-system", "name": "berth-controller"}, "spec": {"holderIdentity": "usurper"}});
+                rig.kubectl("apply --server-side --force-conflicts -f -", &manifest.to_string()).unwrap();
+            }
+            Fault::Restart => {}
+        }
+        rig.proxy.freeze_watches(false);
+        if let Fault::Restart = fault {
+            rig.restart_api_server().await;
+        }
+
+        reaches(&rig, "RolledOut").await;
+        rig.until("kube-system/DaemonSet/svclb-web", |it| keys(it) == ["CriticalAddonsOnly", &key]).await;
+        let unbound =
+            async || rig.list("default/Pod", "").await.iter().filter(|it| it["spec"]["nodeName"].is_null()).count();
+        until("the pods to be bound", unbound, |count| *count == 0).await;
+        let next = settled_away_from(&rig, &home).await;
+        rig.patch(&format!("Node/{}", std::mem::replace(&mut home, next)), json!({"spec": {"unschedulable": false}}))
+            .await;
+        if let Fault::LostLease = fault {
+            rig.until(LEASE, |it| it["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder != "usurper"))
+                .await;
+            until("the leader's return", async || controller.metric("berth_leader").await, |leads| *leads == 1.0).await;
+        }
+
+        let made: Vec<usize> = writes(&rig).iter().zip(before).map(|(after, before)| after - before).collect();
+        let needed = [NODES, WAITING, 1, 1];
+        // A restart can swallow the answer to a write that was stored.
+        let is_exact = !matches!(fault, Fault::Restart);
+        assert!(
+            made.iter().zip(needed).all(|(made, needed)| *made == needed || (!is_exact && *made < needed)),
+            "{fault:?}: {made:?}"
+        );
+        assert_eq!(censuses.each_ref().map(|census| census.fewest()), [NODES - 2, 1], "{fault:?}");
+        assert_eq!(rig.proxy.unspent_faults(), 0, "{fault:?}");
+    }
+}

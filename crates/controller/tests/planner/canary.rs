@@ -1,0 +1,214 @@
+//! Canaries, their limits, and what follows a failure.
+
+use std::rc::Rc;
+
+use berth_api::rollout::{Order, Phase::*, RolloutGateStatus};
+use berth_testbed::assert_mentions;
+use rstest::rstest;
+
+use crate::world::World;
+
+/// Four nodes, with an available canary on the first.
+fn soaking(canary: &str) -> World {
+    let mut world = World::rolling(4, &format!("{{onFailure: Revert, strategy: {{canary: {{{canary}}}}}}}"));
+    world.expect(&[0], Canary);
+    world.replace([0]);
+    world.expect(&[], Canary);
+    world
+}
+
+#[test]
+fn a_canary_is_promoted_after_an_unbroken_soak() {
+    let mut world = soaking("");
+    world.wait(599);
+    // A lapse that the gate sees only afterwards.
+    world.set_ready(0, true);
+    world.expect(&[], Canary);
+    world.wait(600);
+    world.expect(&[], Canary);
+    world.wait(1);
+    world.expect(&[1], Progressing);
+}
+
+#[test]
+fn a_canary_that_is_never_ready_is_never_promoted() {
+    let mut world = soaking("");
+    world.set_ready(0, false);
+    world.wait(1_000_000);
+    world.expect(&[], Blocked);
+    assert!(world.status.rollout.unwrap().canary.is_some());
+}
+
+#[test]
+fn a_recent_restart_holds_promotion_back() {
+    let mut world = soaking("");
+    world.wait(500);
+    world.restart(0, 1);
+    world.wait(300);
+    world.expect(&[], Canary);
+    assert_mentions(&world.status.message, &["5m without a restart"]);
+    world.wait(1);
+    world.expect(&[1], Progressing);
+}
+
+#[test]
+fn a_canary_whose_node_vanishes_starts_over_elsewhere() {
+    let mut world = soaking("");
+    world.wait(599);
+    world.nodes.remove(0);
+    world.expect(&[1], Canary);
+    world.replace([1]);
+    world.wait(2);
+    world.expect(&[], Canary);
+}
+
+#[test]
+fn a_manual_canary_waits_for_its_order() {
+    let mut world = soaking("validationMode: manual");
+    world.wait(1_000_000);
+    world.expect(&[], Canary);
+    assert_mentions(&world.status.message, &["berth.dev/promote=v2"]);
+    world.order(Order::Promote, "v2");
+    world.expect(&[1], Progressing);
+    assert!(world.annotations.is_empty());
+}
+
+#[rstest]
+#[case::fewest_restarts("replicas: 2", &[2, 3])]
+#[case::percentages_round_up("replicas: 34%", &[2, 3, 4])]
+#[case::selected("nodeSelector: {matchLabels: {zone: '0'}}", &[1])]
+#[case::spread("replicas: 3, nodeAntiAffinityKeys: [zone]", &[1, 2, 4])]
+fn canary_nodes_are_chosen_by_the_strategy(#[case] canary: &str, #[case] chosen: &[usize]) {
+    let mut world =
+        World::rolling(6, &format!("strategy: {{rollingUpdate: {{maxUnavailable: 6}}, canary: {{{canary}}}}}"));
+    for index in 0..6 {
+        world.node(index).labels.insert("zone".into(), (index / 2).to_string());
+    }
+    world.restart(0, 2);
+    world.restart(1, 1);
+    world.expect(chosen, Canary);
+}
+
+#[test]
+fn a_canary_keeps_to_max_unavailable_and_needs_enough_nodes() {
+    World::rolling(4, "strategy: {canary: {replicas: 3}}").expect(&[0], Canary);
+    let mut world = World::rolling(2, "strategy: {canary: {replicas: 3}}");
+    world.expect(&[], Blocked);
+    assert_mentions(&world.status.message, &["needs 3 nodes and has 2"]);
+}
+
+#[test]
+fn a_fleet_that_is_all_unready_is_still_tried_on_the_canary_first() {
+    let mut world = World::rolling(4, "strategy: {canary: {}}");
+    (0..4).for_each(|index| world.set_ready(index, false));
+    world.expect(&[0], Canary);
+    world.replace([0]);
+    world.expect(&[], Canary);
+}
+
+#[rstest]
+#[case::at_the_limit("", 2, Canary)]
+#[case::pauses("", 3, Paused)]
+#[case::still_only_pauses("", 5, Paused)]
+#[case::fails("", 6, Failed)]
+#[case::no_pause("autoPause: {enabled: false}", 5, Canary)]
+#[case::no_failure("autoFail: {enabled: false}", 99, Paused)]
+fn restarts_pause_and_then_fail(#[case] canary: &str, #[case] restarts: u32, #[case] phase: berth_api::rollout::Phase) {
+    let mut world = soaking(canary);
+    world.restart(0, restarts);
+    world.expect(&[], phase);
+}
+
+#[rstest]
+#[case("", "ImagePullBackOff", 0, true)]
+#[case("", "ContainerCreating", 500, false)]
+#[case("autoPause: {maxSlowStartDuration: 1m}", "ErrImagePull", 60, false)]
+#[case("autoPause: {maxSlowStartDuration: 1m}", "ErrImagePull", 61, true)]
+#[case("autoPause: {maxSlowStartDuration: 1m}", "ContainerCreating", 61, true)]
+fn a_pod_that_cannot_start_pauses(#[case] canary: &str, #[case] reason: &str, #[case] age: u64, #[case] pauses: bool) {
+    let mut world = soaking(canary);
+    world.create(0);
+    world.edit(0, |pod| pod.waiting.push(reason.into()));
+    world.wait(age);
+    world.expect(&[], if pauses { Paused } else { Canary });
+}
+
+#[rstest]
+#[case("autoFail: {maxRestartsDuration: 11m}", "kept restarting for over 11m")]
+#[case("autoFail: {canaryTimeout: 11m}", "not promoted within 11m")]
+#[case("validationMode: manual, autoFail: {canaryTimeout: 1m}", "not promoted within 1m")]
+fn deadlines_fail_a_revision(#[case] canary: &str, #[case] why: &str) {
+    let mut world = soaking(canary);
+    world.restart(0, 1);
+    world.expect(&[], Canary);
+    world.wait(661);
+    world.restart(0, 2);
+    world.expect(&[], Failed);
+    assert_mentions(&world.status.message, &[why]);
+}
+
+#[test]
+fn resume_overrules_a_pause_but_not_a_failure() {
+    let mut world = soaking("");
+    world.restart(0, 3);
+    world.expect(&[], Paused);
+    world.order(Order::Resume, "v2");
+    world.expect(&[], Canary);
+    world.restart(0, 6);
+    world.order(Order::Resume, "v2");
+    world.expect(&[], Failed);
+    world.order(Order::Promote, "v2");
+    world.expect(&[], Failed);
+}
+
+#[test]
+fn restart_limits_outlast_the_canary_and_cover_pods_that_the_gate_did_not_cause() {
+    let mut world = soaking("");
+    world.wait(601);
+    world.expect(&[1], Progressing);
+    world.replace([1, 3]);
+    world.restart(3, 6);
+    world.expect(&[], Failed);
+}
+
+#[test]
+fn a_failure_is_reverted_once_and_the_last_good_revision_skips_the_canary() {
+    let mut world = soaking("");
+    let good = world.fleet.revisions[0].template.clone();
+    world.fleet.revisions.remove(0);
+    world.set_ready(0, false);
+    world.order(Order::Abort, "v2");
+    world.expect(&[], Failed);
+    assert_eq!(world.plan().revert, Some(good));
+
+    world.release("v1");
+    world.expect(&[0], Progressing);
+    world.replace([0]);
+    world.expect(&[], Complete);
+    assert_mentions(&world.status.message, &["in place of v2"]);
+
+    world.release("v2");
+    world.expect(&[], Failed);
+    assert_eq!(world.plan().revert, None);
+}
+
+#[test]
+fn halt_reverts_nothing_and_a_fix_gets_a_new_canary_on_the_broken_node() {
+    let mut world = soaking("");
+    Rc::make_mut(&mut world.spec).on_failure = Default::default();
+    world.replace([2]);
+    world.set_ready(2, false);
+    world.restart(2, 6);
+    world.expect(&[], Failed);
+    assert_eq!(world.plan().revert, None);
+    world.release("v3");
+    world.expect(&[2], Canary);
+}
+
+#[test]
+fn a_gate_that_arrives_with_a_release_can_still_revert_it() {
+    let mut world = World::rolling(2, "{onFailure: Revert, strategy: {canary: {}}}");
+    world.status = RolloutGateStatus::default();
+    world.expect(&[0], Canary);
+    assert_eq!(world.status.last_good.unwrap().revision, "v1");
+}

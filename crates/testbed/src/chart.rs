@@ -1,0 +1,76 @@
+//! Installing what the chart renders.
+
+use std::process::Command;
+
+use kube::api::ListParams;
+use serde_json::{Value, json};
+
+use crate::{Bed, Webhook, bed::run, objects::merged, read, repository, until, yaml, yaml_documents};
+
+pub const NAMESPACE: &str = "berth-system";
+
+/// A release of the chart.
+pub struct Release {
+    /// Present if the policy is enabled.
+    pub webhook: Option<Webhook>,
+    /// The controller's service account token, if the controller is enabled.
+    pub token: String,
+}
+
+impl Bed {
+    /// Renders the chart with `values`, and with a module and an image unless they name their own.
+    pub fn render_chart_text(values: &Value) -> Result<String, String> {
+        let required = json!({"policy": {"module": "registry://example/berth:1"}, "controller": {"image": {"repository": "example/berth"}}});
+        let mut helm = Command::new("helm");
+        helm.args(["template", "berth", "--namespace", NAMESPACE, "--values=-"]).arg(repository("charts/berth"));
+        run(helm.env("KUBECONFIG", "/dev/null"), &merged(required, values).to_string())
+    }
+
+    pub fn render_chart(values: &Value) -> Result<Vec<Value>, String> {
+        Self::render_chart_text(values).map(|text| yaml_documents(&text))
+    }
+
+    /// Installs Berth's CRDs, and waits until they are served.
+    pub async fn install_crds(&self) {
+        for plural in ["colocations", "rolloutgates", "taintrescues"] {
+            self.create(&yaml(&read(&format!("charts/berth/crds/{plural}.yaml")))).await;
+        }
+        for kind in ["Colocation", "RolloutGate", "TaintRescue"] {
+            until(kind, async || self.locate(kind).0.list(&ListParams::default()).await.is_ok(), |served| *served)
+                .await;
+        }
+    }
+
+    /// Applies what the chart renders, CRDs aside, and does with its policy what Kubewarden would.
+    pub async fn install_chart(&self, values: &Value) -> Release {
+        self.namespace(json!({"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}))
+            .await;
+        let rendered = Self::render_chart(values).expect("rendering the chart");
+        let (policies, rest): (Vec<_>, Vec<_>) =
+            rendered.into_iter().partition(|it| it["kind"] == "ClusterAdmissionPolicy");
+        self.kubectl(
+            "apply --validate=strict -f -",
+            &json!({"apiVersion": "v1", "kind": "List", "items": rest}).to_string(),
+        )
+        .expect("applying the chart");
+        let webhook = match policies.first() {
+            Some(policy) => {
+                Some(self.register(&policy["spec"], &self.token("kubewarden", "policy-server").await).await)
+            }
+            None => None,
+        };
+        Release { webhook, token: self.token(NAMESPACE, "berth-controller").await }
+    }
+
+    /// A token for a service account, which is made if need be.
+    async fn token(&self, namespace: &str, name: &str) -> String {
+        // Either may exist already.
+        self.try_create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})).await.ok();
+        let metadata = json!({"namespace": namespace, "name": name});
+        self.try_create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await.ok();
+        self.kubectl(&format!("create token {name} --namespace={namespace}"), "")
+            .expect("making a token")
+            .trim()
+            .to_owned()
+    }
+}

@@ -1,0 +1,50 @@
+//! A running `berth-controller`.
+
+use std::{path::Path, process::Command};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{Bed, Process, free_port, until};
+
+pub struct Controller {
+    pub process: Process,
+    port: u16,
+}
+
+impl Controller {
+    /// Starts `program`, and does not wait for it.
+    pub fn spawn(bed: &Bed, program: &str, kubeconfig: &Path, flags: &str) -> Self {
+        let port = free_port();
+        let mut command = Command::new(program);
+        command.arg(format!("--listen=127.0.0.1:{port}")).args(flags.split_whitespace());
+        command.env("KUBECONFIG", kubeconfig).env_remove("KUBERNETES_SERVICE_HOST");
+        Self { process: Process::spawn(&mut command, &bed.path(&format!("controller-{port}.log"))), port }
+    }
+
+    /// The whole HTTP response, or "" if nothing listens.
+    pub async fn get(&self, route: &str) -> String {
+        let mut response = String::new();
+        if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port)).await {
+            stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes()).await.expect("sending a request");
+            stream.read_to_string(&mut response).await.expect("reading a response");
+        }
+        response
+    }
+
+    pub async fn ready(self) -> Self {
+        until("the controller", async || self.get("/readyz").await, |response| response.contains(" 200 OK")).await;
+        self
+    }
+
+    /// The sum of the series that start with `prefix`.
+    pub async fn metric(&self, prefix: &str) -> f64 {
+        let text = self.get("/metrics").await;
+        text.lines()
+            .filter(|line| line.starts_with(prefix))
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
+    }
+}

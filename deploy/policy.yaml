@@ -1,0 +1,120 @@
+# Generated from the chart by `make generate`. Copy it, and set spec.module and spec.settings.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-policy-lookups
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, services]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-policy-lookups
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-policy-lookups
+subjects:
+  - kind: ServiceAccount
+    name: "policy-server"
+    namespace: "kubewarden"
+---
+apiVersion: policies.kubewarden.io/v1
+kind: ClusterAdmissionPolicy
+metadata:
+  name: "berth"
+spec:
+  module: "registry://registry.example.com/berth/policy:v0.1.0"
+  policyServer: "default"
+  mode: monitor
+  mutating: true
+  # An audit carries no requester.
+  backgroundAudit: false
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  rules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+      - replicationcontrollers
+      - services
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - daemonsets
+      - deployments
+      - replicasets
+      - statefulsets
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - cronjobs
+      - jobs
+  contextAwareResources:
+    - apiVersion: v1
+      kind: Namespace
+    - apiVersion: v1
+      kind: Node
+    - apiVersion: v1
+      kind: Service
+  # A cluster must be able to start while the policy server is down.
+  matchConditions:
+    - name: not-in-a-system-namespace
+      expression: >-
+        !(request.namespace in ["kube-system","kube-node-lease","berth-system","kubewarden"]) ||
+        (request.kind.kind == "DaemonSet" && request.namespace == "kube-system" &&
+        has(object.metadata.labels) && "svccontroller.k3s.cattle.io/svcname" in object.metadata.labels)
+    - name: not-a-daemon-set-pod
+      expression: >-
+        !(request.kind.kind == "Pod" && request.userInfo.username in
+        ["system:serviceaccount:kube-system:daemon-set-controller", "system:kube-controller-manager"] &&
+        has(object.metadata.ownerReferences) &&
+        object.metadata.ownerReferences.exists(o, o.kind == "DaemonSet" && has(o.controller) && o.controller))
+    - name: not-a-mirror-pod
+      expression: >-
+        !(request.kind.kind == "Pod" && has(request.userInfo.groups) && "system:nodes" in request.userInfo.groups &&
+        has(object.metadata.annotations) && "kubernetes.io/config.mirror" in object.metadata.annotations)
+    - name: not-a-pod-update-that-keeps-its-tolerations
+      expression: >-
+        !(request.kind.kind == "Pod" && request.operation == "UPDATE" &&
+        object.spec.?tolerations.orValue([]) == oldObject.spec.?tolerations.orValue([]))
+  settings:
+    guards:
+    - allow:
+      - namespaces:
+        - kube-system
+      name: payments-nodes
+      taint:
+        effect: NoSchedule
+        key: dedicated
+        value: payments
+    rules:
+    - match:
+        namespaces:
+        - payments
+      name: payments-pool
+      nodeSelector:
+        pool: payments
+      tolerations:
+      - effect: NoSchedule
+        key: dedicated
+        value: payments

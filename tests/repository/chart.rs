@@ -1,0 +1,136 @@
+//! The chart, rendered and applied to a real control plane.
+
+use berth_testbed::{
+    Bed, assert_mentions,
+    generate::Generator,
+    objects::{is_serving, merged, node, pod, servicelb_daemon_set, workload},
+    policy, until, yaml,
+};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+fn kinds(values: &str) -> Vec<String> {
+    let mut kinds: Vec<String> =
+        Bed::render_chart(&yaml(values)).unwrap().iter().map(|it| it["kind"].as_str().unwrap().into()).collect();
+    kinds.sort();
+    kinds.dedup();
+    kinds
+}
+
+#[test]
+fn either_half_installs_alone() {
+    assert_eq!(
+        kinds("controller: {enabled: false, image: {repository: ''}}"),
+        ["ClusterAdmissionPolicy", "ClusterRole", "ClusterRoleBinding"]
+    );
+    let controller = kinds("policy: {enabled: false, module: ''}");
+    assert!(controller.contains(&"Deployment".into()) && !controller.contains(&"ClusterAdmissionPolicy".into()));
+}
+
+#[test]
+fn a_loop_that_is_off_gets_no_rights() {
+    let text = Bed::render_chart_text(&yaml("controller: {loops: {rescue: false, rollout: false}}")).unwrap();
+    assert_mentions(&text, &["--loops=colocation,servicelb\n", "colocations"]);
+    assert!(
+        ["taintrescues", "rolloutgates", "delete", "exemptUsers"].iter().all(|word| !text.contains(word)),
+        "{text}"
+    );
+}
+
+#[rstest]
+#[case("policy: {module: ''}", "set policy.module")]
+#[case("controller: {image: {repository: ''}}", "set controller.image.repository")]
+#[case("controller: {replica: 1}", "replica")]
+#[case("policy: {namespaceSelector: {matchLabels: {a: b}}}", "matchLabels")]
+fn bad_values_fail_the_install(#[case] values: &str, #[case] named: &str) {
+    assert_mentions(&Bed::render_chart(&yaml(values)).unwrap_err(), &[named]);
+}
+
+#[rstest]
+#[case("{rules: null, guards: null, sources: null}")]
+#[case("rules: [{name: a, match: {}, exclude: null, onConflict: null}]")]
+#[case("rule: []")]
+#[case("rules: [{name: a}, {name: a}]")]
+#[case("rules: [{name: ' '}]")]
+#[case("rules: [{name: a, match: {namespaces: []}}]")]
+#[case("rules: [{name: a, match: {namespaces: [ML]}}]")]
+#[case("rules: [{name: a, exclude: {podSelector: {}}}]")]
+#[case("rules: [{name: a, tolerations: [{kye: gpu, operator: Exists}]}]")]
+#[case("rules: [{name: a, tolerations: [{key: a, operator: Gt, value: '5'}]}]")]
+#[case("rules: [{name: a, nodeSelector: {gpu: true}}]")]
+#[case(
+    "rules: [{name: a, affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{}]}}}}]"
+)]
+#[case("guards: [{name: a, taint: {key: node.kubernetes.io/not-ready}}]")]
+#[case("guards: [{name: a, taint: {key: a}, allow: [{}]}]")]
+#[case("guards: [{name: a, taint: {key: a}, allow: [{namespaces: [a]}], action: Warn}]")]
+#[case("sources: {serviceLBNamespace: A}")]
+fn the_chart_takes_the_settings_that_the_module_does(#[case] settings: &str) {
+    let rendered = Bed::render_chart(&json!({"policy": {"settings": yaml(settings)}}));
+    assert_eq!(rendered.is_ok(), policy().validate_settings(&yaml(settings)).unwrap().is_ok(), "{rendered:?}");
+}
+
+#[test]
+fn the_chart_and_the_module_agree_on_generated_rules() {
+    let mut generator = Generator::seeded(2);
+    let rules = (0..900).map(|index| merged(json!({"name": format!("r{index}")}), &generator.fields()));
+    let is_valid = |rule: &Value| policy().validate_settings(&json!({"rules": [rule]})).unwrap().is_ok();
+    let (valid, invalid): (Vec<Value>, Vec<Value>) = rules.partition(is_valid);
+    let render = |rules: &[Value]| Bed::render_chart_text(&json!({"policy": {"settings": {"rules": rules}}}));
+    render(&valid).unwrap();
+    // The schema's check lists every fault. The templates' checks stop at the first.
+    let faults = render(&invalid).unwrap_err();
+    for (index, rule) in invalid.iter().enumerate() {
+        let is_listed = ["/", "'"].iter().any(|end| faults.contains(&format!("/rules/{index}{end}")));
+        assert!(is_listed || render(std::slice::from_ref(rule)).is_err(), "the chart takes {rule}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_can_start_while_the_policy_server_is_down() {
+    let bed = Bed::start().await;
+    bed.create(&node("n1", json!({}), &[])).await;
+    let settings =
+        yaml("rules: [{name: all, match: {namespaceSelector: {}}, tolerations: [{key: spot, operator: Exists}]}]");
+    let release = bed.install_chart(&json!({"policy": {"settings": settings}})).await;
+    let is_mutated = |object: &Value| object.to_string().contains("berth.dev/applied");
+    assert!(is_mutated(&bed.create(&workload("DaemonSet", "default/agent", json!({}))).await));
+    assert!(is_mutated(&bed.create(&servicelb_daemon_set("default", "web")).await));
+    assert!(!is_mutated(&bed.create(&workload("DaemonSet", "kube-system/cni", json!({}))).await));
+    let held = merged(pod("default/held", json!({})), &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    assert!(is_mutated(&bed.create(&held).await));
+    // The namespace enforces the restricted Pod Security Standard.
+    bed.until("berth-system/Deployment/berth-controller", |it| it["status"]["readyReplicas"] == 2).await;
+
+    drop(release);
+    assert_mentions(&bed.try_create(&pod("default/tenant", json!({}))).await.unwrap_err(), &["failed calling webhook"]);
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "forged", "controller": true});
+    let mirror = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "1"}}, "spec": {"nodeName": "n1"}});
+    for forged in [json!({"metadata": {"ownerReferences": [owner]}}), mirror.clone()] {
+        assert_mentions(
+            &bed.try_create(&merged(pod("default/forged", json!({})), &forged)).await.unwrap_err(),
+            &["failed calling webhook"],
+        );
+    }
+    let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+    assert_mentions(&bed.try_patch("default/Pod/held", tolerant).await.unwrap_err(), &["failed calling webhook"]);
+
+    bed.patch("default/Pod/held", json!({"metadata": {"finalizers": null}})).await;
+    bed.create_all(["kube-system/dns", "kubewarden/server", "berth-system/x"].map(|name| {
+        let locked_down = yaml("{runAsNonRoot: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}");
+        pod(name, json!({"containers": [{"name": "c", "image": "x", "securityContext": locked_down}]}))
+    }))
+    .await;
+    bed.kubectl("create clusterrolebinding kubelet --clusterrole=cluster-admin --user=kubelet", "").unwrap();
+    let static_pod = merged(pod("default/static", json!({})), &mirror).to_string();
+    until("the mirror pod", async || bed.kubectl("create --token=kubelet -f -", &static_pod).err(), Option::is_none)
+        .await;
+    bed.create(&node("n2", json!({}), &[])).await;
+    until(
+        "a pod on the new node",
+        async || bed.list("default/Pod", "app=agent").await,
+        |pods| pods.iter().filter(|it| is_serving(it)).count() == 2,
+    )
+    .await;
+}

@@ -1,0 +1,54 @@
+//! The settings' JSON Schema: their shape from the Rust types, and the rest from `settings-constraints.yaml`.
+
+use berth_rules::Settings;
+use berth_testbed::yaml;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+/// Draft 7, which every release of Helm reads.
+pub fn definitions() -> Value {
+    let mut generator = SchemaSettings::draft07().into_generator();
+    generator.subschema_for::<Settings<'_>>();
+    let mut definitions = json!({});
+    for (name, mut definition) in generator.take_definitions(true) {
+        let short_name = name.rsplit('.').next().unwrap();
+        tidy(&mut definition, short_name != name);
+        definitions[short_name] = definition;
+    }
+    overlay(&mut definitions, yaml(include_str!("settings-constraints.yaml")));
+    definitions
+}
+
+/// Closes an object to unknown fields, and lets each optional one be null, as a key with no value is in YAML.
+fn tidy(definition: &mut Value, is_kubernetes: bool) {
+    let text = ["io.k8s.api.core.v1.", "io.k8s.apimachinery.pkg.apis.meta.v1."]
+        .iter()
+        .fold(definition.to_string(), |text, prefix| text.replace(prefix, ""));
+    *definition = serde_json::from_str(&text).unwrap();
+    if is_kubernetes {
+        definition.as_object_mut().unwrap().remove("description");
+    }
+    let required = definition["required"].as_array().cloned().unwrap_or_default();
+    let Some(properties) = definition.get_mut("properties").and_then(Value::as_object_mut) else { return };
+    for (name, property) in properties {
+        let fields = property.as_object_mut().unwrap();
+        fields.retain(|key, _| key != "format" && key != "default" && !(is_kubernetes && key == "description"));
+        if required.contains(&json!(name)) {
+            continue;
+        }
+        if let Some(Value::String(kind)) = fields.get("type") {
+            fields["type"] = json!([kind, "null"]);
+        } else if let Some(parts) = fields.remove("allOf").or_else(|| Some(json!([{"$ref": fields.remove("$ref")?}]))) {
+            fields.insert("anyOf".into(), json!([parts[0], {"type": "null"}]));
+        }
+    }
+    definition["additionalProperties"] = false.into();
+}
+
+/// Unlike a merge patch, this keeps nulls.
+fn overlay(base: &mut Value, top: Value) {
+    match (base.is_object(), top) {
+        (true, Value::Object(fields)) => fields.into_iter().for_each(|(key, value)| overlay(&mut base[key], value)),
+        (_, top) => *base = top,
+    }
+}

@@ -1,0 +1,122 @@
+# What the settings' Rust types do not say, as JSON Schema. Each entry is merged into the definition of that name.
+# A test holds the result to the verdicts of the module itself.
+Key:
+  type: string
+  pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'
+  not: {pattern: '^[^/]{254,}/'}
+Value: {type: string, pattern: '^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$'}
+Name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+NamespaceName: {type: string, pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'}
+Blank: {enum: [null, '', [], {}]}
+Effect: {enum: [null, '', NoSchedule, PreferNoSchedule, NoExecute]}
+
+Settings:
+  properties:
+    rules: {maxItems: 1000}
+    guards: {maxItems: 1000}
+    exemptUsers: {items: {minLength: 1}}
+Sources:
+  properties:
+    serviceLBNamespace: {allOf: [$ref: '#/definitions/NamespaceName']}
+    podAnnotation: &flag {type: boolean}
+    serviceLB: *flag
+    namespaceAnnotations: *flag
+Rule:
+  properties:
+    name: &named {pattern: '\S'}
+    exclude: &exception
+      not:
+        type: object
+        additionalProperties: {anyOf: [{type: 'null'}, {type: object, additionalProperties: {$ref: '#/definitions/Blank'}}]}
+    nodeSelector: &labels
+      propertyNames: {$ref: '#/definitions/Key'}
+      additionalProperties: {allOf: [$ref: '#/definitions/Value']}
+Guard:
+  properties:
+    name: *named
+    allow: {allOf: [items: *exception]}
+TaintPattern:
+  properties:
+    key: {allOf: [$ref: '#/definitions/Key'], not: {pattern: '^node\.kubernetes\.io/'}}
+    value: {anyOf: [type: 'null', $ref: '#/definitions/Value']}
+    effect: &effect {allOf: [$ref: '#/definitions/Effect']}
+Match:
+  properties:
+    namespaces: {minItems: 1, items: {pattern: '^[a-z0-9*?]([-a-z0-9*?]{0,61}[a-z0-9*?])?$'}}
+    serviceAccountNames: {minItems: 1, items: &name {allOf: [$ref: '#/definitions/Name']}}
+    ownerKinds: {minItems: 1, items: {minLength: 1}}
+    resources: {minItems: 1, items: &key {allOf: [$ref: '#/definitions/Key']}}
+
+Toleration:
+  properties:
+    key: {anyOf: [$ref: '#/definitions/Blank', $ref: '#/definitions/Key']}
+    operator: {enum: [null, '', Equal, Exists, Lt, Gt]}
+    effect: *effect
+  allOf:
+    - if: {required: [operator], properties: {operator: {const: Exists}}}
+      then: {properties: {value: {$ref: '#/definitions/Blank'}}}
+      else: {required: [key], properties: {key: *key}}
+    - if: {required: [operator], properties: {operator: {enum: [Lt, Gt]}}}
+      then: {required: [value], properties: {value: {type: string, pattern: '^(0|-?[1-9][0-9]{0,17})$'}}}
+      else: {properties: {value: {anyOf: [type: 'null', $ref: '#/definitions/Value']}}}
+    - if: {required: [tolerationSeconds], properties: {tolerationSeconds: {type: integer}}}
+      then: {required: [effect], properties: {effect: {const: NoExecute}}}
+
+LabelSelector:
+  properties: {matchLabels: *labels}
+LabelSelectorRequirement:
+  properties:
+    key: *key
+    operator: {enum: [In, NotIn, Exists, DoesNotExist]}
+    values: &values {items: {allOf: [$ref: '#/definitions/Value']}}
+  allOf: &counted
+    - if: {properties: {operator: {enum: [Exists, DoesNotExist]}}}
+      then: {properties: {values: {maxItems: 0}}}
+      else: {required: [values], properties: {values: {type: array, minItems: 1}}}
+    - if: {properties: {operator: {enum: [Gt, Lt]}}}
+      then: {properties: {values: {maxItems: 1}}}
+NodeSelectorRequirement:
+  properties:
+    key: *key
+    operator: {enum: [In, NotIn, Exists, DoesNotExist, Gt, Lt]}
+  allOf: *counted
+NodeSelectorTerm:
+  properties:
+    matchFields:
+      allOf:
+        - items: {properties: {key: {const: metadata.name}, operator: {enum: [In, NotIn]}, values: {maxItems: 1, items: *name}}}
+NodeSelector:
+  properties:
+    nodeSelectorTerms:
+      minItems: 1
+      maxItems: 256
+      allOf:
+        - items:
+            not: {additionalProperties: {$ref: '#/definitions/Blank'}}
+            properties: {matchExpressions: {items: {properties: {values: *values}}}}
+PreferredSchedulingTerm: &weighted
+  properties: {weight: {minimum: 1, maximum: 100}}
+WeightedPodAffinityTerm: *weighted
+PodAffinityTerm:
+  properties:
+    topologyKey: *key
+    namespaces: {items: {allOf: [$ref: '#/definitions/NamespaceName']}}
+    matchLabelKeys: {items: *key}
+    mismatchLabelKeys: {items: *key}
+  allOf:
+    - &keysNeedASelector
+      if: {required: [labelSelector], properties: {labelSelector: {type: object}}}
+      else: {properties: {matchLabelKeys: {maxItems: 0}, mismatchLabelKeys: {maxItems: 0}}}
+TopologySpreadConstraint:
+  properties:
+    maxSkew: {minimum: 1, maximum: 2147483647}
+    minDomains: {minimum: 1, maximum: 2147483647}
+    topologyKey: {minLength: 1}
+    whenUnsatisfiable: {enum: [DoNotSchedule, ScheduleAnyway]}
+    nodeAffinityPolicy: &policy {enum: [null, Honor, Ignore]}
+    nodeTaintsPolicy: *policy
+    matchLabelKeys: {items: *key}
+  allOf:
+    - *keysNeedASelector
+    - if: {required: [minDomains], properties: {minDomains: {type: integer}}}
+      then: {properties: {whenUnsatisfiable: {const: DoNotSchedule}}}

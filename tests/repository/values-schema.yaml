@@ -1,0 +1,59 @@
+# The chart's values. `make generate` adds the settings' definitions, and writes values.schema.json.
+$schema: http://json-schema.org/draft-07/schema#
+type: object
+additionalProperties: false
+required: [policy, controller]
+properties:
+  # Helm passes these two to a chart that is another's dependency.
+  global: {type: object}
+  enabled: &flag {type: boolean}
+  policy:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: *flag
+      module: &text {type: string}
+      mode: {enum: [monitor, protect]}
+      failurePolicy: {enum: [Fail, Ignore]}
+      timeoutSeconds: {type: integer, minimum: 2, maximum: 30}
+      settings: {anyOf: [type: 'null', $ref: '#/definitions/Settings']}
+      skipNamespaces: {type: array, items: &namespace {$ref: '#/definitions/NamespaceName'}}
+      namespaceSelector:
+        type: object
+        additionalProperties: false
+        properties:
+          matchExpressions: {type: array, items: {$ref: '#/definitions/LabelSelectorRequirement'}}
+      server:
+        type: object
+        additionalProperties: false
+        required: [name, namespace, serviceAccount]
+        properties:
+          name: &name {$ref: '#/definitions/Name'}
+          namespace: *namespace
+          serviceAccount: *name
+  controller:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: *flag
+      image:
+        type: object
+        additionalProperties: false
+        properties:
+          repository: *text
+          tag: *text
+          pullPolicy: {enum: [Always, IfNotPresent, Never]}
+      imagePullSecrets: {type: array, items: {type: object, required: [name]}}
+      replicas: {type: integer, minimum: 0}
+      loops:
+        type: object
+        additionalProperties: false
+        properties: {rescue: *flag, colocation: *flag, rollout: *flag, servicelb: *flag}
+      dryRun: *flag
+      logLevel: {enum: [error, warn, info, debug, trace]}
+      resources: {type: object}
+      podAnnotations: &texts {type: object, additionalProperties: *text}
+      priorityClassName: *text
+      nodeSelector: *texts
+      tolerations: {type: array, items: {$ref: '#/definitions/Toleration'}}
+      affinity: {$ref: '#/definitions/Affinity'}
