@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod cases;
+mod limits;
 
 use berth_host::lookup;
 use berth_testbed::{policy, read, repository, yaml};

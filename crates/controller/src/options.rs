@@ -8,7 +8,7 @@ use std::{
 use berth_api::loops::Loop;
 use berth_rules::{servicelb, validation};
 use clap::{ArgAction, Parser, ValueEnum};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_subscriber::EnvFilter;
 
 /// Rescues pods blocked by a taint, relocates agents and gates DaemonSet rollouts.
 ///
@@ -52,7 +52,9 @@ enum LogFormat {
 impl Options {
     /// Sends the log to stderr.
     pub fn start_logging(&self) {
-        let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+        // The client warns at each retry of what the controller has said once already.
+        let wanted = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
+        let filter = EnvFilter::new(format!("info,kube_client=error,kube_runtime=error,{wanted}"));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),

@@ -35,7 +35,16 @@ pub struct Reply {
 impl Policy {
     /// Compiles the module at `path`, through wasmtime's cache.
     pub fn load(path: &Path) -> Result<Self> {
-        let engine = Engine::new(Config::new().cache(Some(Cache::new(CacheConfig::new())?)))?;
+        Self::compile(path, &mut Config::new())
+    }
+
+    /// As [`Self::load`], but a call traps if the module's memory would grow past `mib`.
+    pub fn load_capped(path: &Path, mib: u64) -> Result<Self> {
+        Self::compile(path, Config::new().memory_reservation(mib << 20).memory_may_move(false))
+    }
+
+    fn compile(path: &Path, config: &mut Config) -> Result<Self> {
+        let engine = Engine::new(config.cache(Some(Cache::new(CacheConfig::new())?)))?;
         let module =
             Module::from_file(&engine, path).map_err(|error| anyhow!("loading {}: {error:#}", path.display()))?;
         let linked = WasmtimeEngineProviderBuilder::new().engine(engine).module(module.clone()).build_pre()?;

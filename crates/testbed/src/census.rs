@@ -31,10 +31,10 @@ impl Bed {
                 match event {
                     Ok(Event::Init) => serving.clear(),
                     Ok(Event::InitApply(pod) | Event::Apply(pod)) if is_serving(&json!(pod)) => {
-                        drop(serving.insert(pod.uid()))
+                        serving.insert(pod.uid());
                     }
                     Ok(Event::InitApply(pod) | Event::Apply(pod) | Event::Delete(pod)) => {
-                        drop(serving.remove(&pod.uid()))
+                        serving.remove(&pod.uid());
                     }
                     Ok(Event::InitDone) => {}
                     Err(_) => {

@@ -11,6 +11,7 @@ mod control_plane;
 mod controller;
 pub mod generate;
 mod kubelet;
+pub mod limits;
 pub mod objects;
 mod process;
 mod proxy;
@@ -92,6 +93,12 @@ pub async fn stays<T: Debug + PartialEq>(duration: Duration, wanted: T, mut obse
         assert_eq!(observe().await, wanted);
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// The middle of some measurements.
+pub fn median(mut samples: Vec<Duration>) -> Duration {
+    samples.sort();
+    samples[samples.len() / 2]
 }
 
 /// Fails unless `text` holds each of `parts`.

@@ -38,13 +38,13 @@ impl Process {
         self.child.wait().expect("waiting for a child")
     }
 
-    /// The most memory that it has had resident so far, in MiB. Linux only.
-    pub fn peak_mib(&self) -> f64 {
+    /// The most memory that it has had resident so far, in MiB. `None` once it has ended. Linux only.
+    pub fn peak_mib(&self) -> Option<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("reading /proc");
         let kib = status
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-        kib.expect("VmHWM") / 1024.0
+        kib.map(|kib| kib / 1024.0)
     }
 }
 

@@ -92,8 +92,9 @@ impl Proxy {
         lock(&self.shared.faults).extend(codes);
     }
 
-    pub fn unspent_faults(&self) -> usize {
-        lock(&self.shared.faults).len()
+    /// Withdraws the faults that no write has met yet, and counts them.
+    pub fn clear_faults(&self) -> usize {
+        lock(&self.shared.faults).drain(..).count()
     }
 
     /// Ends every open watch with 410 Gone.

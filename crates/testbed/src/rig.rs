@@ -14,7 +14,7 @@ use crate::{
 pub struct Rig {
     pub proxy: Proxy,
     pub release: Release,
-    program: &'static str,
+    program: String,
     bed: Bed,
 }
 
@@ -34,14 +34,14 @@ impl DerefMut for Rig {
 
 impl Rig {
     /// `program` is the controller's path.
-    pub async fn on(bed: Bed, program: &'static str, values: &Value) -> Self {
+    pub async fn on(bed: Bed, program: &str, values: &Value) -> Self {
         bed.install_crds().await;
         let release = bed.install_chart(values).await;
-        Self { proxy: bed.proxy(&release.token).await, release, program, bed }
+        Self { proxy: bed.proxy(&release.token).await, release, program: program.to_owned(), bed }
     }
 
     pub fn spawn_controller(&self, flags: &str) -> Controller {
-        Controller::spawn(self, self.program, &self.proxy.kubeconfig, flags)
+        Controller::spawn(self, &self.program, &self.proxy.kubeconfig, flags)
     }
 
     pub async fn controller(&self, flags: &str) -> Controller {

@@ -11,7 +11,6 @@ use super::{
     colocation::{install_example, settled_away_from},
     rig,
     rollout::reaches,
-    runtime::LEASE,
     servicelb::{keys, tolerating},
 };
 
@@ -66,18 +65,33 @@ async fn every_loop_converges_within_its_budget_and_repeats_no_write() {
                 .map(|index| pod(&format!("default/p{round}-{index}"), json!({"nodeSelector": {"pool": "tests"}}))),
         )
         .await;
+        let unschedulable =
+            async || json!(rig.list("default/Pod", "").await).to_string().matches(r#""Unschedulable""#).count();
+        until("the scheduler's verdicts", unschedulable, |count| *count == WAITING).await;
         match fault {
             Fault::Replies(code) => rig.proxy.fail_writes([code, code, code, 200].repeat(15)),
             Fault::ExpiredWatches => rig.proxy.expire_watches(),
             Fault::LostLease => {
+                // Failing writes keep the work in hand until the loss is noticed.
+                rig.proxy.fail_writes([200, 200].into_iter().chain([500; 10_000]));
                 let manifest = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"namespace": "berth-system", "name": "berth-controller"}, "spec": {"holderIdentity": "usurper"}});
                 rig.kubectl("apply --server-side --force-conflicts -f -", &manifest.to_string()).unwrap();
             }
             Fault::Restart => {}
         }
         rig.proxy.freeze_watches(false);
-        if let Fault::Restart = fault {
-            rig.restart_api_server().await;
+        match fault {
+            Fault::Restart => rig.restart_api_server().await,
+            Fault::LostLease => {
+                until(
+                    "the leader to step down",
+                    async || controller.process.log(),
+                    |log| log.contains("leading=false"),
+                )
+                .await;
+                rig.proxy.clear_faults();
+            }
+            _ => {}
         }
 
         reaches(&rig, "RolledOut").await;
@@ -88,11 +102,6 @@ async fn every_loop_converges_within_its_budget_and_repeats_no_write() {
         let next = settled_away_from(&rig, &home).await;
         rig.patch(&format!("Node/{}", std::mem::replace(&mut home, next)), json!({"spec": {"unschedulable": false}}))
             .await;
-        if let Fault::LostLease = fault {
-            rig.until(LEASE, |it| it["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder != "usurper"))
-                .await;
-            until("the leader's return", async || controller.metric("berth_leader").await, |leads| *leads == 1.0).await;
-        }
 
         let made: Vec<usize> = writes(&rig).iter().zip(before).map(|(after, before)| after - before).collect();
         let needed = [NODES, WAITING, 1, 1];
@@ -103,6 +112,6 @@ async fn every_loop_converges_within_its_budget_and_repeats_no_write() {
             "{fault:?}: {made:?}"
         );
         assert_eq!(censuses.each_ref().map(|census| census.fewest()), [NODES - 2, 1], "{fault:?}");
-        assert_eq!(rig.proxy.unspent_faults(), 0, "{fault:?}");
+        assert_eq!(rig.proxy.clear_faults(), 0, "{fault:?}");
     }
 }

@@ -9,16 +9,15 @@ use serde_json::{Value, json};
 
 use super::{A_WHILE, PROGRAM, colocation::install_example, rig};
 
-pub const LEASE: &str = "berth-system/Lease/berth-controller";
+const LEASE: &str = "berth-system/Lease/berth-controller";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_missing_crd_or_grant_is_named_until_it_is_there() {
     let bed = Bed::start().await;
-    let values = json!({"policy": {"enabled": false}, "controller": {"replicas": 0, "loops": {"servicelb": false}}});
+    let values = json!({"policy": {"enabled": false}, "controller": {"replicas": 0, "loops": {"colocation": false}}});
     let kubeconfig = bed.kubeconfig(&bed.install_chart(&values).await.token);
     let controller = Controller::spawn(&bed, PROGRAM, &kubeconfig, "--log-format=json");
-    let causes =
-        ["the CRD taintrescues.berth.dev is not installed", "patch daemonsets in kube-system", "list services"];
+    let causes = ["the CRD taintrescues.berth.dev is not installed", "create deployments", "update colocations/status"];
     let names_all = |response: &String| causes.iter().all(|cause| response.contains(cause));
     assert_mentions(&until("the causes", async || controller.get("/readyz").await, names_all).await, &[" 503 "]);
     assert_mentions(&controller.process.log(), &causes);

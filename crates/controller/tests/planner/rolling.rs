@@ -28,7 +28,7 @@ fn a_pod_is_replaced_only_once_the_last_replacement_is_available() {
     world.replace([0]);
     world.wait(10);
     world.expect(&[], Progressing);
-    assert_mentions(&world.status.message, &["n000", "minReadySeconds"]);
+    assert_mentions(&world.status.message, &["n0000", "minReadySeconds"]);
     world.wait(1);
     world.expect(&[1], Progressing);
     world.replace([1]);
@@ -102,12 +102,12 @@ fn a_dead_node_blocks_unless_it_is_excused_and_keeps_its_pod_either_way() {
     let mut world = World::rolling(2, "{}");
     world.set_alive(0, false);
     world.expect(&[], Blocked);
-    assert_mentions(&world.status.message, &["n000", "not Ready", "maxPodSchedulerFailure"]);
+    assert_mentions(&world.status.message, &["n0000", "not Ready", "maxPodSchedulerFailure"]);
     world.spec = spec("strategy: {rollingUpdate: {maxPodSchedulerFailure: 1}}").into();
     world.expect(&[1], Progressing);
     world.replace([1]);
     world.expect(&[], Complete);
-    assert_eq!(world.status.skipped_pods[0].node, "n000");
+    assert_eq!(world.status.skipped_pods[0].node, "n0000");
     world.set_alive(0, true);
     world.expect(&[0], Progressing);
 }
@@ -148,7 +148,7 @@ fn a_stuck_pod_holds_its_slot_and_is_reported() {
     world.expect(&[0], Progressing);
     world.wait(601);
     world.expect(&[], Blocked);
-    assert_mentions(&world.status.message, &["n000", "terminating"]);
+    assert_mentions(&world.status.message, &["n0000", "terminating"]);
     assert_eq!(world.status.conditions.iter().map(|it| &*it.status).collect::<Vec<_>>(), ["False", "False", "True"]);
 }
 

@@ -35,7 +35,7 @@ pub fn spec(text: &str) -> RolloutGateSpec {
 }
 
 pub fn name(index: usize) -> String {
-    format!("n{index:03}")
+    format!("n{index:04}")
 }
 
 impl World {

@@ -1,0 +1,189 @@
+//! The controller on a real control plane. An argument picks one part: `latency`, `rollout` or `memory`.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use berth_testbed::{
+    Bed, Options, median,
+    objects::{load_balancer, merged, node, pod, servicelb_annotation, servicelb_daemon_set, set_image, text},
+    read,
+    rig::{Rig, rescue},
+    until,
+};
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, ResourceExt,
+    runtime::{WatchStreamExt, watcher},
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+const SAMPLES: usize = 15;
+const DAEMON_SET: &str = "default/DaemonSet/agent";
+
+#[tokio::main]
+async fn main() {
+    let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let wants = |part: &str| only.as_ref().is_none_or(|only| only == part);
+    if wants("latency") {
+        latency().await;
+    }
+    if wants("rollout") {
+        for (nodes, budget, stock_rate_limit) in
+            [(20, json!(1), true), (250, json!("10%"), true), (1000, json!("10%"), true), (1000, json!("10%"), false)]
+        {
+            rollout(nodes, budget, stock_rate_limit).await;
+        }
+    }
+    if wants("memory") {
+        memory().await;
+    }
+}
+
+async fn rig(options: Options, with_policy: bool) -> Rig {
+    let values = json!({"policy": {"enabled": with_policy}, "controller": {"replicas": 0}});
+    Rig::on(Bed::with(options).await, env!("CARGO_BIN_EXE_berth-controller"), &values).await
+}
+
+fn report(what: &str, samples: Vec<Duration>) {
+    let slowest = samples.iter().max().copied().unwrap_or_default();
+    println!("{what}: median {:.0?}, slowest {slowest:.0?}", median(samples));
+}
+
+async fn latency() {
+    let rig = rig(Options::default(), true).await;
+    let _controller = rig.controller("").await;
+    rig.create_all([rescue("tests", "tests"), node("t", json!({}), &["tests:NoSchedule"])]).await;
+    rig.reason("TaintRescue/tests", "Watching").await;
+    let mut samples = Vec::new();
+    for index in 0..SAMPLES {
+        samples.extend(rescues(&rig, &format!("single{index}"), 1).await);
+    }
+    report("rescue of one pod", samples);
+    report("rescue in a burst of 500", rescues(&rig, "burst", 500).await);
+
+    for name in ["cp-1", "cp-2"] {
+        rig.add_control_plane_node(name).await;
+    }
+    rig.kubectl("apply -f -", &read("examples/cert-agent.yaml")).expect("applying the example");
+    rig.create_all([load_balancer("default/web", Value::Null), servicelb_daemon_set("default", "web")]).await;
+    let (mut moves, mut syncs) = (Vec::new(), Vec::new());
+    for index in 0..SAMPLES {
+        rig.reason("Colocation/cert-agent", "AgentReady").await;
+        let home = format!("Node/{}", text(&rig.get("Colocation/cert-agent").await, "/status/nodeName"));
+        moves.push(reaction(&rig, &home, json!({"spec": {"unschedulable": true}}), "/deployments").await);
+        rig.patch(&home, json!({"spec": {"unschedulable": false}})).await;
+        let annotation = servicelb_annotation(format!("[{{key: k{index}}}]").into());
+        syncs.push(reaction(&rig, "default/Service/web", annotation, "/daemonsets").await);
+    }
+    report("cordon to Deployment", moves);
+    report("annotation to DaemonSet", syncs);
+}
+
+/// For each of `count` new pods, the time from its Unschedulable condition to its toleration, as a watch sees them.
+async fn rescues(rig: &Rig, name: &str, count: usize) -> Vec<Duration> {
+    let pods = watcher(Api::<Pod>::all(rig.client.clone()), watcher::Config::default().labels(name));
+    let labels = json!({"metadata": {"labels": {name: ""}}});
+    let create = async {
+        sleep(Duration::from_millis(200)).await;
+        rig.create_all((0..count).map(|index| merged(pod(&format!("default/{name}-{index}"), json!({})), &labels)))
+            .await
+    };
+    let observe = async {
+        let (mut pods, mut refused, mut waits) = (Box::pin(pods.applied_objects()), HashMap::new(), HashMap::new());
+        while waits.len() < count {
+            let pod = pods.try_next().await.expect("watching pods").expect("a pod");
+            let seen = json!(pod).to_string();
+            if seen.contains("Unschedulable") {
+                refused.entry(pod.name_any()).or_insert_with(Instant::now);
+            }
+            if seen.contains(r#""key":"tests""#) {
+                waits.entry(pod.name_any()).or_insert_with(|| refused[&pod.name_any()].elapsed());
+            }
+        }
+        waits.into_values().collect()
+    };
+    tokio::join!(create, observe).1
+}
+
+/// From the start of a patch to the end of the controller's write.
+async fn reaction(rig: &Rig, path: &str, patch: Value, write: &str) -> Duration {
+    let (before, start) = (rig.proxy.writes(write).len(), Instant::now());
+    rig.patch(path, patch).await;
+    while rig.proxy.writes(write).len() == before {
+        sleep(Duration::from_millis(1)).await;
+    }
+    start.elapsed()
+}
+
+async fn rollout(nodes: usize, budget: Value, stock_rate_limit: bool) {
+    let rig = rig(Options { stock_rate_limit, ..Options::default() }, false).await;
+    rig.add_agent_nodes(nodes).await;
+    rig.add_agent(
+        nodes,
+        json!({"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": budget}}}),
+    )
+    .await;
+    let stock = release(&rig, nodes, "example/app:2").await;
+
+    rig.patch(DAEMON_SET, json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}})).await;
+    let _controller = rig.controller("").await;
+    rig.add_gate(&format!("strategy: {{rollingUpdate: {{maxUnavailable: {budget}}}}}")).await;
+    let before = rig.proxy.calls().len();
+    let gated = release(&rig, nodes, "example/app:3").await;
+    println!(
+        "rollout over {nodes} nodes, maxUnavailable {budget}, rate limit {stock_rate_limit}: stock {stock:.1?}, gate {gated:.1?}, {:.2}x, {:.1} calls a node",
+        gated.as_secs_f64() / stock.as_secs_f64(),
+        (rig.proxy.calls().len() - before) as f64 / nodes as f64,
+    );
+}
+
+async fn release(rig: &Rig, nodes: usize, image: &str) -> Duration {
+    let start = Instant::now();
+    let generation = rig.patch(DAEMON_SET, set_image(image)).await["metadata"]["generation"].take();
+    loop {
+        let status = rig.get(DAEMON_SET).await["status"].take();
+        if status["observedGeneration"] == generation
+            && status["updatedNumberScheduled"] == nodes
+            && status["numberAvailable"] == nodes
+        {
+            return start.elapsed();
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+async fn memory() {
+    const NODES: usize = 5000;
+    let rig = rig(Options::default(), false).await;
+    let image = |index| json!({"names": [format!("example.com/app-{index}@sha256:{index:064}"), format!("example.com/app-{index}:1")], "sizeBytes": 1});
+    let rest = json!({"status": {"images": Vec::from_iter((0..50).map(image))}});
+    let labels = Value::from_iter(
+        (0..10).map(|index| (format!("example.com/label-{index}"), "value")).chain([("pool".into(), "agents")]),
+    );
+    rig.create_all((0..NODES).map(|index| merged(node(&format!("n{index}"), labels.clone(), &[]), &rest))).await;
+    rig.create(&berth_testbed::rig::agent()).await;
+    for ready in (500..=NODES).step_by(500) {
+        rig.until(DAEMON_SET, |it| it["status"]["numberReady"].as_u64() >= Some(ready as u64)).await;
+    }
+    rig.create_all([berth_testbed::rig::gate("agent", "{}"), rescue("tests", "tests")]).await;
+
+    for (round, unrelated) in [0, 10_000].into_iter().enumerate() {
+        rig.create_all(
+            (0..unrelated)
+                .map(|index| pod(&format!("default/p{index}"), json!({"nodeName": format!("n{}", index % NODES)}))),
+        )
+        .await;
+        let controller = rig.controller("--leader-elect=false").await;
+        // The peak includes the first lists, a relist, and some steps of a rollout.
+        rig.proxy.expire_watches();
+        let before = rig.proxy.writes("/pods/").len();
+        rig.patch(DAEMON_SET, set_image(&format!("example/app:m{round}"))).await;
+        until("three steps", async || rig.proxy.writes("/pods/").len(), |count| *count >= before + 3).await;
+        let peak = controller.process.peak_mib().expect("a running controller");
+        println!("{NODES} nodes, {NODES} gated pods, {unrelated} other pods: {peak:.0} MiB at the peak");
+    }
+}

@@ -1,0 +1,130 @@
+//! The most expensive calls that can reach the module: at and past each limit, and as large as Kubewarden admits.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    cases::request,
+    objects::{merged, pod, set_image, workload},
+};
+
+const MAX_PAYLOAD: usize = 2 << 20;
+/// Leaves room for the rest of a request.
+const FULL: usize = MAX_PAYLOAD - 4096;
+/// Just under the limit on one list or map that Berth parses.
+const FIELD: usize = 250 << 10;
+
+pub struct Extreme {
+    pub name: &'static str,
+    pub function: &'static str,
+    pub payload: Vec<u8>,
+    /// A part of the refusal, or "" if it is accepted.
+    pub refusal: &'static str,
+}
+
+/// As many items as fit in `bytes` of JSON.
+fn filling(bytes: usize, item: impl Fn(usize) -> Value) -> Vec<Value> {
+    let mut used = 0;
+    let fits = |it: &Value| {
+        used += it.to_string().len() + 1;
+        used <= bytes
+    };
+    (0..).map(item).take_while(fits).collect()
+}
+
+fn map_of(bytes: usize) -> Value {
+    (0..bytes / 13).map(|index| (format!("k{index:06}"), json!(""))).collect::<Map<_, _>>().into()
+}
+
+fn required(terms: Vec<Value>) -> Value {
+    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}})
+}
+
+fn term(key: String) -> Value {
+    json!({"matchExpressions": [{"key": key, "operator": "Exists"}]})
+}
+
+fn timer(index: usize) -> Value {
+    json!({"key": format!("t{index}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": index})
+}
+
+fn preferred(index: usize) -> Value {
+    json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term(format!("p{index}"))}]}})
+}
+
+fn rules(count: usize) -> Value {
+    let rule = |index| json!({"name": format!("r{index}"), "tolerations": [timer(index)], "nodeSelector": {format!("s{index}"): "x"}, "affinity": preferred(index)});
+    json!({"rules": Vec::from_iter((0..count).map(rule))})
+}
+
+fn guards(count: usize) -> Value {
+    let guard = |index| json!({"name": format!("g{index}"), "taint": {"key": format!("g{index}")}, "allow": [{"namespaces": ["x-*"]}]});
+    json!({"guards": Vec::from_iter((0..count).map(guard))})
+}
+
+pub fn all() -> Vec<Extreme> {
+    // Reads and writes every part of a pod that Berth can.
+    let nosy = json!({
+        "rules": [{
+            "name": "r", "exclude": {"podSelector": {"matchLabels": {"a": "b"}}, "resources": ["gpu"]},
+            "tolerations": [timer(1)], "nodeSelector": {"a": "b"},
+            "affinity": merged(required((0..16).map(|index| term(format!("r{index}"))).collect()), &preferred(0)),
+        }],
+        "guards": guards(1)["guards"],
+    });
+    let spec = |fields: Value| pod("team/p", fields);
+    let metadata = |fields: Value| merged(spec(json!({})), &json!({"metadata": fields}));
+    let annotated = |text: String| metadata(json!({"annotations": {"berth.dev/tolerations": text}}));
+    let entries = |count: usize| annotated(json!(Vec::from_iter((0..count).map(timer))).to_string());
+    let terms =
+        |count: usize| spec(json!({"affinity": required((0..count).map(|index| term(format!("p{index}"))).collect())}));
+    let tolerations =
+        |bytes: usize| spec(json!({"tolerations": filling(bytes, |index| json!({"key": format!("k{index}")}))}));
+    let env = |bytes: usize| json!({"containers": [{"name": "c", "env": filling(bytes, |index| json!({"name": format!("V{index}")}))}]});
+    let bomb = (1..12)
+        .fold("- &a0 [x]".to_owned(), |text, n| format!("{text}\n- &a{n} [{}]", format!("*a{},", n - 1).repeat(9)));
+    let daemon_set = workload("DaemonSet", "team/d", env(FULL / 2 - 2048));
+    let edited = merged(daemon_set.clone(), &json!({"spec": {"template": {"spec": {"hostname": "h"}}}}));
+    let small = merged(workload("DaemonSet", "team/d", json!({})), &set_image("x"));
+
+    let call = |name, refusal, settings: &Value, object: Value, old: Option<Value>| {
+        let payload = json!({"request": request(&object, old.as_ref()), "settings": settings}).to_string().into_bytes();
+        assert!(payload.len() <= MAX_PAYLOAD, "{name} is {} bytes", payload.len());
+        Extreme { name, function: "validate", payload, refusal }
+    };
+    let create = |name, refusal, object| call(name, refusal, &nosy, object, None);
+    let check = |name, refusal, settings: Value| Extreme {
+        name,
+        function: "validate_settings",
+        payload: settings.to_string().into(),
+        refusal,
+    };
+    vec![
+        create("2 MiB of env", "", spec(env(FULL))),
+        create("2 MiB of annotations", "", metadata(json!({"annotations": map_of(FULL)}))),
+        create("2 MiB of unknown fields", "", spec(map_of(FULL))),
+        create("2 MiB of labels", "limit", metadata(json!({"labels": map_of(FULL)}))),
+        create("2 MiB of nodeSelector", "limit", spec(json!({"nodeSelector": map_of(FULL)}))),
+        create("2 MiB of containers", "", spec(json!({"containers": filling(FULL, |_| json!({}))}))),
+        create("2 MiB of tolerations", "limit", tolerations(FULL)),
+        create("2 MiB of empty tolerations", "limit", spec(json!({"tolerations": filling(FULL, |_| json!({}))}))),
+        create("2 MiB of affinity", "limit", spec(json!({"affinity": required(filling(FULL, |_| json!({})))}))),
+        call("2 MiB DaemonSet update", "", &nosy, edited, Some(daemon_set)),
+        create("16 x 16 affinity terms", "", terms(16)),
+        create("17 x 16 affinity terms", "256", terms(17)),
+        create("256 annotated tolerations", "", entries(256)),
+        create("257 annotated tolerations", "256", entries(257)),
+        create("32 KiB annotation", "", annotated("#".repeat(32 << 10))),
+        create("annotation past 32 KiB", "32", annotated("#".repeat((32 << 10) + 1))),
+        create("alias bomb", "berth.dev/tolerations", annotated(bomb)),
+        create("deep annotation", "berth.dev/tolerations", annotated("[".repeat(30_000))),
+        call("1,000 matching rules", "", &rules(1000), entries(256), None),
+        call("1,000 rules on a DaemonSet", "limit", &rules(1000), small, None),
+        call("1,000 rules, 250 KiB of tolerations", "limit", &rules(1000), tolerations(FIELD), None),
+        call("1,001 rules", "1000", &rules(1001), spec(json!({})), None),
+        call("1,000 guards, 250 KiB of tolerations", "", &guards(1000), tolerations(FIELD), None),
+        call("1,000 guards on an update", "", &guards(1000), tolerations(FIELD), Some(tolerations(FIELD / 2))),
+        call("1,001 guards", "1000", &guards(1001), spec(json!({})), None),
+        check("checking 1,000 rules and guards", "", merged(rules(1000), &guards(1000))),
+        check("checking 1,001 rules", "1000", rules(1001)),
+    ]
+}

@@ -1,0 +1,32 @@
+use berth_host::{Policy, lookup};
+use berth_testbed::{limits, repository};
+use serde_json::Value;
+
+#[test]
+fn the_most_expensive_calls_are_answered_within_64_mib() {
+    let policy = Policy::load_capped(&repository("annotated-policy.wasm"), 64).unwrap();
+    let mut faults = Vec::new();
+    for extreme in limits::all() {
+        let reply = policy.call(extreme.function, &extreme.payload, lookup::denied());
+        let message =
+            reply.map(|reply| serde_json::from_slice::<Value>(&reply).unwrap()["message"].as_str().map(String::from));
+        match &message {
+            Ok(None) if extreme.refusal.is_empty() => {}
+            Ok(Some(text)) if !extreme.refusal.is_empty() && text.contains(extreme.refusal) => {}
+            _ => faults.push(format!("{}: {message:?}", extreme.name)),
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn the_cap_on_memory_is_real() {
+    let (policy, largest) =
+        (Policy::load_capped(&repository("annotated-policy.wasm"), 64).unwrap(), vec![b' '; 65 << 20]);
+    assert!(policy.call("validate", &largest, lookup::denied()).is_err());
+}
+
+#[test]
+fn the_module_is_under_1600_kib() {
+    assert!(std::fs::metadata(repository("annotated-policy.wasm")).unwrap().len() < 1600 << 10);
+}
