@@ -32,9 +32,9 @@ e2e-tests:
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo check --locked --workspace
-	$(WITH) lint shellcheck .ci/run scripts/*.sh *.bats
+	$(WITH) lint shellcheck .ci/run scripts/*.sh fuzz/*.sh *.bats
 	$(WITH) lint actionlint .github/workflows/*.yml
 	$(WITH) lint cargo deny --locked check licenses sources
 

@@ -78,12 +78,31 @@ pub fn show(report: &impl Report, format: Option<Format>) -> Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
     match format {
         Format::Json => {
-            serde_json::to_writer_pretty(&mut stdout, report).map_err(io::Error::from)?;
+            serde_json::to_writer_pretty(JsonEscaper(&mut stdout), report).map_err(io::Error::from)?;
             writeln!(stdout)?;
         }
         Format::Yaml => write!(stdout, "---\n{}", serde_saphyr::to_string(report)?)?,
     }
     Ok(stdout.flush()?)
+}
+
+/// JSON allows DEL and the C1 controls as they are, and terminals obey them. serde_json writes whole characters.
+struct JsonEscaper<W>(W);
+
+impl<W: io::Write> io::Write for JsonEscaper<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for run in String::from_utf8_lossy(bytes).split_inclusive(char::is_control) {
+            match run.chars().next_back().filter(|c| ('\x7f'..='\u{9f}').contains(c)) {
+                Some(c) => write!(self.0, "{}\\u{:04x}", &run[..run.len() - c.len_utf8()], u32::from(c))?,
+                None => self.0.write_all(run.as_bytes())?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 pub fn warning(text: &str) {

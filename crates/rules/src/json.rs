@@ -15,6 +15,9 @@ use crate::problem::{Problem, Under};
 /// Kubernetes objects nest about ten deep. Each level of a comparison scans its text again.
 const MAX_COMPARED_DEPTH: usize = 16;
 
+/// The most of one field that is parsed. Parsed, it can take thirty times the memory.
+pub(crate) const MAX_FIELD_BYTES: usize = 256 * 1024;
+
 type Entries<'a> = Vec<(Key<'a>, Json<'a>)>;
 
 /// A JSON value that borrows its untouched parts from the input.
@@ -83,7 +86,7 @@ impl<'a> Json<'a> {
         self.entries().map(|_| ())
     }
 
-    fn items(&mut self) -> Result<&mut Vec<Self>, Problem> {
+    pub(crate) fn items(&mut self) -> Result<&mut Vec<Self>, Problem> {
         match &mut self.0 {
             Form::Text(raw) if raw.get().starts_with('[') => {
                 self.0 = Form::List(serde_json::from_str(raw.get()).map_err(|e| Problem::unreadable(&e))?);
@@ -111,7 +114,17 @@ impl<'a> Json<'a> {
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&mut self, path: &[&str]) -> Result<Option<T>, Problem> {
-        self.find(path)?.map(|value| value.parse().under(Dotted(path))).transpose()
+        self.find_bounded(path)?.map(|value| value.parse().under(Dotted(path))).transpose()
+    }
+
+    /// As [`Self::find`], for a value that is about to be parsed, or that a second pass would parse.
+    pub(crate) fn find_bounded(&mut self, path: &[&str]) -> Result<Option<&mut Self>, Problem> {
+        match self.find(path)? {
+            Some(value) if value.text().len() > MAX_FIELD_BYTES => {
+                Err(Problem::at(Dotted(path).to_string(), "is larger than the limit of 256 KiB: make it smaller"))
+            }
+            found => Ok(found),
+        }
     }
 
     pub(crate) fn get_or_default<T: DeserializeOwned + Default>(&mut self, path: &[&str]) -> Result<T, Problem> {
@@ -120,7 +133,7 @@ impl<'a> Json<'a> {
 
     /// The items of the list at `path`; none if it is absent.
     pub(crate) fn get_items(&mut self, path: &[&str]) -> Result<Vec<Self>, Problem> {
-        self.find(path)?.map_or(Ok(Vec::new()), |list| list.items().cloned().under(Dotted(path)))
+        self.find_bounded(path)?.map_or(Ok(Vec::new()), |list| list.items().cloned().under(Dotted(path)))
     }
 
     pub(crate) fn annotation(&mut self, name: &str) -> Result<Option<String>, Problem> {

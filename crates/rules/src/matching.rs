@@ -9,7 +9,7 @@ use crate::{
     Labels,
     cluster::Lookups,
     json::Json,
-    problem::Problem,
+    problem::{Problem, Under},
     selector::{self, selects},
     settings::{Match, Rule, Settings},
 };
@@ -30,7 +30,7 @@ pub(crate) struct PodFacts {
 
 #[derive(Deserialize)]
 struct Container {
-    resources: Option<Resources>,
+    resources: Option<Box<Resources>>,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +71,9 @@ impl Subject {
         }
         if asks(|it| it.resources.is_some()) || settings.sources.namespace_annotations {
             for list in ["containers", "initContainers"] {
-                let containers: Vec<Container> = pod.get_or_default(&["spec", list])?;
+                // These may pass the limit on a field: scripts are written in them, and are skipped here.
+                let Some(containers) = pod.find(&["spec", list])? else { continue };
+                let containers: Vec<Container> = containers.parse().under(format_args!("spec.{list}"))?;
                 let amounts =
                     containers.into_iter().filter_map(|it| it.resources).flat_map(|it| [it.requests, it.limits]);
                 facts.resources.extend(amounts.flatten().flat_map(BTreeMap::into_keys));

@@ -2,7 +2,11 @@
 
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 
-use crate::problem::printable;
+use crate::{
+    Field, Json, Problem,
+    problem::printable,
+    validation::{Checked, require},
+};
 
 /// Keeps new pods off a node.
 pub const NO_SCHEDULE: &str = "NoSchedule";
@@ -19,6 +23,8 @@ pub const NODE_DOWN_KEYS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kub
 pub const CORDON_KEY: &str = "node.kubernetes.io/unschedulable";
 pub(crate) const MEMORY_PRESSURE_KEY: &str = "node.kubernetes.io/memory-pressure";
 const DEFAULT_SECONDS: i64 = 300;
+/// Each is compared with each guard and each grant.
+const MAX_IN_POD: usize = 2048;
 
 /// The taints that a toleration tolerates, or that a guard protects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,6 +133,15 @@ pub(crate) fn integer(text: &str) -> Option<i128> {
 
 pub(crate) fn non_empty(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
+}
+
+pub(crate) fn of_pod(pod: &mut Json<'_>) -> Result<Vec<Toleration>, Problem> {
+    let tolerations: Vec<Toleration> = pod.get_or_default(Field::Tolerations.path())?;
+    check_count(tolerations.len()).map(|()| tolerations)
+}
+
+pub(crate) fn check_count(count: usize) -> Checked {
+    require(count <= MAX_IN_POD, "spec.tolerations", format_args!("{count} are more than the limit of {MAX_IN_POD}"))
 }
 
 /// Whether one of `tolerations` tolerates `taint`.

@@ -10,8 +10,6 @@ use crate::{
 const MAX_PAYLOAD: usize = 2 << 20;
 /// Leaves room for the rest of a request.
 const FULL: usize = MAX_PAYLOAD - 4096;
-/// Just under the limit on one list or map that Berth parses.
-const FIELD: usize = 250 << 10;
 
 pub struct Extreme {
     pub name: &'static str,
@@ -79,6 +77,7 @@ pub fn all() -> Vec<Extreme> {
         |count: usize| spec(json!({"affinity": required((0..count).map(|index| term(format!("p{index}"))).collect())}));
     let tolerations =
         |bytes: usize| spec(json!({"tolerations": filling(bytes, |index| json!({"key": format!("k{index}")}))}));
+    let counted = |count: usize| spec(json!({"tolerations": Vec::from_iter((2000..2000 + count).map(timer))}));
     let env = |bytes: usize| json!({"containers": [{"name": "c", "env": filling(bytes, |index| json!({"name": format!("V{index}")}))}]});
     let bomb = (1..12)
         .fold("- &a0 [x]".to_owned(), |text, n| format!("{text}\n- &a{n} [{}]", format!("*a{},", n - 1).repeat(9)));
@@ -109,6 +108,12 @@ pub fn all() -> Vec<Extreme> {
         create("2 MiB of empty tolerations", "limit", spec(json!({"tolerations": filling(FULL, |_| json!({}))}))),
         create("2 MiB of affinity", "limit", spec(json!({"affinity": required(filling(FULL, |_| json!({})))}))),
         call("2 MiB DaemonSet update", "", &nosy, edited, Some(daemon_set)),
+        create(
+            "250 KiB of empty affinity terms",
+            "limit",
+            spec(json!({"affinity": required(filling(250 << 10, |_| json!({})))})),
+        ),
+        create("250 KiB of nodeSelector", "", spec(json!({"nodeSelector": map_of(250 << 10)}))),
         create("16 x 16 affinity terms", "", terms(16)),
         create("17 x 16 affinity terms", "256", terms(17)),
         create("256 annotated tolerations", "", entries(256)),
@@ -119,10 +124,18 @@ pub fn all() -> Vec<Extreme> {
         create("deep annotation", "berth.dev/tolerations", annotated("[".repeat(30_000))),
         call("1,000 matching rules", "", &rules(1000), entries(256), None),
         call("1,000 rules on a DaemonSet", "limit", &rules(1000), small, None),
-        call("1,000 rules, 250 KiB of tolerations", "limit", &rules(1000), tolerations(FIELD), None),
+        call("1,000 rules, 1,048 tolerations", "", &rules(1000), counted(1048), None),
+        call("1,000 rules, 2,048 tolerations", "2048", &rules(1000), counted(2048), None),
         call("1,001 rules", "1000", &rules(1001), spec(json!({})), None),
-        call("1,000 guards, 250 KiB of tolerations", "", &guards(1000), tolerations(FIELD), None),
-        call("1,000 guards on an update", "", &guards(1000), tolerations(FIELD), Some(tolerations(FIELD / 2))),
+        call("1,000 guards, 2,048 tolerations", "", &guards(1000), counted(2048), None),
+        call("1,000 guards on an update", "", &guards(1000), counted(2048), Some(counted(1))),
+        call(
+            "an update that keeps 1 MiB of tolerations",
+            "",
+            &nosy,
+            tolerations(FULL / 2),
+            Some(tolerations(FULL / 2)),
+        ),
         call("1,001 guards", "1000", &guards(1001), spec(json!({})), None),
         check("checking 1,000 rules and guards", "", merged(rules(1000), &guards(1000))),
         check("checking 1,001 rules", "1000", rules(1001)),

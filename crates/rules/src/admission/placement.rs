@@ -1,17 +1,15 @@
 //! Placing a pod or a pod template: gather the grants, judge the claims, merge.
 
-use k8s_openapi::api::core::v1::Toleration;
-
 use super::{Review, service::ServiceGrant};
 use crate::{
-    Field, Labels, Source, annotation,
+    Labels, Source, annotation,
     grant::Grant,
     guard::{Claim, Judge},
     json::{Dotted, Json},
     matching::Subject,
     merge, namespace,
     problem::{Problem, Under},
-    toleration::added_to_daemon_pods,
+    toleration::{self, added_to_daemon_pods},
 };
 
 /// Where a pod or a template stands.
@@ -85,7 +83,7 @@ impl Review<'_> {
         grants: &[Grant],
         site: Site<'_>,
     ) -> Result<(), Problem> {
-        let own: Vec<Toleration> = pod.get_or_default(Field::Tolerations.path())?;
+        let own = toleration::of_pod(pod)?;
         let is_copied = |claim: &Claim<'_>| site.service.is_some_and(|service| service.lists(claim.toleration));
         let (copied, mut claims): (Vec<_>, Vec<_>) = Claim::all(&own, "spec.tolerations").partition(is_copied);
         if let Some(service) = site.service {

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Toleration;
-
 use super::{Decision, Review, User, controller_kind, placement::Site};
 use crate::{
     Field, Problem,
     guard::{Claim, Judge},
     json::Json,
     matching::Subject,
-    toleration::Reach,
+    toleration::{self, Reach},
     workload::DAEMON_SET,
 };
 
@@ -42,9 +40,14 @@ impl Review<'_> {
         if !Judge::is_needed(self.settings) || self.settings.exempt_users.contains(&user.username) {
             return Ok(());
         }
-        let before: Vec<Toleration> = old.get_or_default(Field::Tolerations.path())?;
+        // Checked first, so that not even a pod past the limits is stuck.
+        let path = Field::Tolerations.path();
+        if pod.find(path)?.map(|list| list.text()) == old.find(path)?.map(|list| list.text()) {
+            return Ok(());
+        }
+        let before = toleration::of_pod(&mut old)?;
         let before: BTreeSet<Reach<'_>> = before.iter().map(Reach::of).collect();
-        let after: Vec<Toleration> = pod.get_or_default(Field::Tolerations.path())?;
+        let after = toleration::of_pod(&mut pod)?;
         let added: Vec<Claim<'_>> =
             Claim::all(&after, "spec.tolerations").filter(|it| !before.contains(&it.reach)).collect();
         if added.is_empty() {

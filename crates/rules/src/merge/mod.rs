@@ -9,7 +9,7 @@ pub(crate) use required::MAX_AFFINITY_TERMS;
 pub(crate) use tolerations::merge as tolerations;
 
 use crate::{
-    Change, Facts,
+    Change, Facts, Field,
     cluster::{Lookup, Lookups},
     grant::Grant,
     json::Json,
@@ -27,6 +27,9 @@ pub(crate) fn merge(pod: &mut Json<'_>, grants: &[Grant], lookups: &Lookups<'_>)
     changes.extend(required::merge(pod, grants, &pin)?);
     changes.extend(lists::merge_terms(pod, grants)?);
     changes.extend(lists::merge_spread(pod, grants)?);
+    for field in Field::ALL.into_iter().filter(|field| changes.iter().any(|change| change.field == *field)) {
+        pod.find_bounded(field.path())?;
+    }
     Ok(changes)
 }
 

@@ -7,13 +7,11 @@ use super::Pin;
 use crate::{
     Change, Field, Problem,
     grant::Grant,
-    json::{Dotted, Json, to_value},
+    json::{Dotted, Json, MAX_FIELD_BYTES, to_value},
     selector::{REQUIREMENT_LISTS, is_empty_term, requirements, same_requirement, term_fits},
 };
 
 pub(crate) const MAX_AFFINITY_TERMS: usize = 256;
-/// Crossing copies a pod's term once for each of a rule's, so few terms can still be too much to store.
-const MAX_AFFINITY_BYTES: usize = 512 * 1024;
 
 /// One term of the result.
 #[derive(Clone, Default)]
@@ -77,7 +75,7 @@ pub(super) fn merge(pod: &mut Json<'_>, grants: &[Grant], pin: &Pin<'_>) -> Resu
     Ok(Some(change))
 }
 
-/// `None` past the limits.
+/// `None` past the limits. A pod's term is copied for each of a rule's, so a few terms can be too many bytes.
 fn cross<'t>(terms: Vec<Crossed<'t>>, rule: &'t [NodeSelectorTerm]) -> Option<Vec<Crossed<'t>>> {
     let sizes: Vec<usize> = rule.iter().map(|term| Json::of(term).text().len()).collect();
     let mut crossed = Vec::new();
@@ -95,14 +93,14 @@ fn cross<'t>(terms: Vec<Crossed<'t>>, rule: &'t [NodeSelectorTerm]) -> Option<Ve
             return None;
         }
     }
-    (crossed.iter().map(|term| term.bytes).sum::<usize>() <= MAX_AFFINITY_BYTES).then_some(crossed)
+    (crossed.iter().map(|term| term.bytes).sum::<usize>() <= MAX_FIELD_BYTES).then_some(crossed)
 }
 
 fn too_large(grant: &Grant) -> Problem {
     Problem::at(
         Dotted(Field::RequiredNodeAffinity.path()).to_string(),
         format!(
-            "crossed with {}, these pass the limit of {MAX_AFFINITY_TERMS} terms or 512 KiB: use fewer",
+            "crossed with {}, these pass the limit of {MAX_AFFINITY_TERMS} terms or 256 KiB: use fewer",
             grant.source
         ),
     )

@@ -13,7 +13,7 @@ use crate::{
     grant::Grant,
     json::Json,
     settings::OnConflict,
-    toleration::{NO_EXECUTE, Reach, is_default_timer, non_empty},
+    toleration::{self, NO_EXECUTE, Reach, is_default_timer, non_empty},
 };
 
 /// Retiming one entry can uncover an earlier entry of the same grant, which the next pass puts right.
@@ -46,7 +46,7 @@ pub(crate) fn merge(pod: &mut Json<'_>, grants: &[Grant]) -> Result<Vec<Change>,
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
-    let own: Vec<Toleration> = pod.get_or_default(Field::Tolerations.path())?;
+    let own: Vec<Toleration> = toleration::of_pod(pod)?;
     let mut held = relevant(&own, &wanted);
     for _ in 0..MAX_PASSES {
         let displaced = wanted.iter().filter(|it| place(it, &wanted, &mut held)).count();
@@ -160,6 +160,7 @@ fn write(pod: &mut Json<'_>, own: &[Toleration], held: &[Held<'_>]) -> Result<Ve
         changes.push(Change { by, field: Field::Tolerations, value: list[next_own].parse()?, was });
     }
     if !changes.is_empty() {
+        toleration::check_count(list.len())?;
         pod.set(path, Json::list(list))?;
     }
     changes.reverse();

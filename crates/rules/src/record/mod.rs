@@ -18,8 +18,6 @@ use crate::{
 /// The annotation that holds the record.
 pub const ANNOTATION: &str = "berth.dev/injected";
 const VERSION: u32 = 1;
-/// The API server stores no more annotations than this.
-const MAX_BYTES: usize = 256 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -38,13 +36,15 @@ pub(crate) enum Replaced {
 impl Record {
     /// An unreadable record lists nothing, so what it listed is judged as the template's own.
     pub fn of(template: &mut Json<'_>) -> Result<Option<Self>, Problem> {
-        let text = template.annotation(ANNOTATION)?.filter(|text| text.len() <= MAX_BYTES);
+        let text = template.annotation(ANNOTATION)?;
         Ok(text.and_then(|text| serde_json::from_str::<Self>(&text).ok()).filter(|record| record.version == VERSION))
     }
 
     pub fn write(template: &mut Json<'_>, changes: &[Change]) -> Result<(), Problem> {
         let text = to_value(Self { version: VERSION, changes: changes.to_vec() }).to_string();
-        template.set(&["metadata", "annotations", ANNOTATION], Json::of(text))
+        let path = ["metadata", "annotations", ANNOTATION];
+        template.set(&path, Json::of(text))?;
+        template.find_bounded(&path).map(drop)
     }
 
     /// Takes the injections and Berth's annotations out of `template`. Returns those that were still there.

@@ -48,7 +48,7 @@ fn check_shape(mut settings: Json<'_>) -> Checked {
     let is_map = |parent: &mut Json<'_>, key: &str| parent.find(&[key])?.map_or(Ok(()), Json::expect_map).under(key);
     is_map(&mut settings, "sources")?;
     for (list, maps) in [("rules", ["match", "exclude"].as_slice()), ("guards", &["taint"])] {
-        let entries = settings.get_items(&[list])?;
+        let entries = settings.find(&[list])?.map_or(Ok(Vec::new()), |it| it.items().cloned()).under(list)?;
         check_count(list, entries.len())?;
         each(&entries, |entry| {
             let mut entry = entry.clone();

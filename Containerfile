@@ -1,0 +1,12 @@
+# The controller's image: podman build --tag REGISTRY/controller:v0.1.0 .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release -p berth-controller
+
+FROM debian:bookworm-slim
+LABEL org.opencontainers.image.title=berth-controller org.opencontainers.image.licenses=Apache-2.0
+COPY --from=build /src/target/release/berth-controller /usr/local/bin/
+USER 65532:65532
+EXPOSE 8080
+ENTRYPOINT ["berth-controller"]

@@ -1,0 +1,81 @@
+//! What must hold for any input. Each function panics if it does not.
+
+mod mutate;
+
+use berth_rules::{Cluster, Facts, Field, Lookup, workload};
+pub use mutate::mutate;
+use serde_json::{Value, from_slice, json};
+
+/// Answers lookups from the payload's own `cluster` list, which the policy ignores.
+struct Listed<'v>(&'v Value);
+
+impl Cluster for Listed<'_> {
+    fn get(&self, lookup: &Lookup) -> Result<Option<Facts>, String> {
+        let mut objects = self.0.as_array().ok_or("forbidden")?.iter();
+        let found = objects.find(|it| it["kind"] == lookup.kind() && it["metadata"]["name"] == lookup.name());
+        found.map(|it| serde_json::from_value(it.clone()).map_err(|error| error.to_string())).transpose()
+    }
+}
+
+fn answer(payload: &Value) -> Value {
+    let reply = berth_policy::validate(payload.to_string().as_bytes(), &Listed(&payload["cluster"]));
+    from_slice(&reply.expect("an answer")).expect("a JSON answer")
+}
+
+fn is_valid(settings: &[u8]) -> bool {
+    let reply = berth_policy::validate_settings(settings).expect("an answer");
+    from_slice::<Value>(&reply).expect("a JSON answer")["valid"] == true
+}
+
+pub fn validate(bytes: &[u8]) {
+    berth_policy::validate(bytes, &Listed(&Value::Null)).expect("an answer");
+    // Kubewarden sends JSON with no repeated key, and only settings that have passed validation.
+    let Ok(mut payload @ Value::Object(_)) = from_slice::<Value>(bytes) else { return };
+    let mutated = answer(&payload)["mutated_object"].take();
+    if mutated.is_null() || !payload["request"].is_object() || !is_valid(payload["settings"].to_string().as_bytes()) {
+        return;
+    }
+    let (request, template) = (&payload["request"], workload::DAEMON_SET.template);
+    let path = if request["kind"]["kind"] == "Pod" { &[] } else { template };
+    assert_eq!(unrelated(&mutated, path), unrelated(&request["object"], path), "an unrelated field changed");
+
+    payload["request"]["object"] = mutated;
+    let again = answer(&payload);
+    assert!(again["accepted"] == true && again["mutated_object"].is_null(), "a second pass gave {again}");
+}
+
+/// Settings that pass validation must be able to serve a request.
+pub fn validate_settings(bytes: &[u8]) {
+    let Some(settings) = is_valid(bytes).then(|| from_slice::<Value>(bytes).ok()).flatten() else { return };
+    let request = json!({
+        "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": "team",
+        "object": {"spec": {"containers": [{"name": "c"}]}},
+    });
+    let payload = json!({"request": request, "settings": settings, "cluster": [{"kind": "Namespace", "metadata": {"name": "team"}}]});
+    let reply = answer(&payload);
+    assert!(reply["code"] != 400 && !reply["message"].to_string().contains("settings are invalid"), "{reply}");
+    validate(payload.to_string().as_bytes());
+}
+
+/// The object without what Berth may change in the pod at `path`, and without null or empty maps.
+fn unrelated(object: &Value, path: &[&str]) -> Value {
+    let mut object = object.clone();
+    let marks = [berth_rules::annotation::APPLIED, berth_rules::record::ANNOTATION].map(|name| vec!["metadata", "annotations", name]);
+    for field in Field::ALL.map(|field| field.path().to_vec()).into_iter().chain(marks) {
+        let found = path.iter().chain(&field).try_fold(&mut object, |parent, key| parent.get_mut(key));
+        found.map(Value::take);
+    }
+    prune(&mut object);
+    object
+}
+
+fn prune(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        Value::Object(map) => map.retain(|_, child| {
+            prune(child);
+            !child.is_null() && *child != json!({})
+        }),
+        _ => {}
+    }
+}
