@@ -3,6 +3,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   generateName: checkout-7d9c7b8f6d-
+  name: ""
   namespace: shop
   labels: {app.kubernetes.io/name: checkout, app.kubernetes.io/part-of: shop, app.kubernetes.io/version: 2.14.1, pod-template-hash: 7d9c7b8f6d}
   annotations:

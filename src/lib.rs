@@ -8,7 +8,7 @@ mod host;
 
 use berth_rules::{Cluster, Json, Problem, Request, Settings, Verdict, admit};
 use kubewarden_policy_sdk::{protocol_version_guest, settings::SettingsValidationResponse};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use wapc_guest::{CallResult, register_function};
 
 const BAD_REQUEST: u16 = 400;
@@ -26,11 +26,10 @@ pub extern "C" fn wapc_init() {
 /// The SDK's request type parses every field, and puts the whole payload in its errors.
 #[derive(Deserialize)]
 #[serde(expecting = "a map with a request and settings")]
-struct Payload<'a> {
+struct Payload<'a, S> {
     #[serde(borrow)]
     request: Request<'a>,
-    #[serde(borrow)]
-    settings: Option<Settings<'a>>,
+    settings: Option<S>,
 }
 
 /// The SDK's response type would need the whole object parsed.
@@ -85,12 +84,16 @@ fn text(payload: &[u8]) -> Result<&str, Problem> {
     str::from_utf8(payload).map_err(|error| Problem::here(format!("not UTF-8: {error}")))
 }
 
-fn read(payload: &[u8]) -> Result<Payload<'_>, Problem> {
+fn read(payload: &[u8]) -> Result<Payload<'_, Settings<'_>>, Problem> {
     let text = text(payload)?;
-    // Tracking the path slows parsing down, so it is done only to locate a failure.
+    // Tracking the path slows parsing down, so it is done only to locate a failure. The settings are left out:
+    // they have been validated, and a second parser for them would be much of the module.
     serde_json::from_str(text).map_err(|error| {
-        let located = serde_path_to_error::deserialize::<_, Payload<'_>>(&mut serde_json::Deserializer::from_str(text));
-        let path = located.err().map(|error| error.path().to_string()).unwrap_or_default();
+        let json = &mut serde_json::Deserializer::from_str(text);
+        let located = serde_path_to_error::deserialize::<_, Payload<'_, IgnoredAny>>(json);
+        let in_settings = located.as_ref().is_ok_and(|_| error.is_data());
+        let path = located.err().map(|error| error.path().to_string()).or(in_settings.then(|| "settings".to_owned()));
+        let path = path.unwrap_or_default();
         Problem::unreadable(&error).under(berth_rules::printable(path.trim_start_matches(['.', '?'])))
     })
 }

@@ -60,7 +60,8 @@ pub fn validate_settings(bytes: &[u8]) {
 /// The object without what Berth may change in the pod at `path`, and without null or empty maps.
 fn unrelated(object: &Value, path: &[&str]) -> Value {
     let mut object = object.clone();
-    let marks = [berth_rules::annotation::APPLIED, berth_rules::record::ANNOTATION].map(|name| vec!["metadata", "annotations", name]);
+    let marks = [berth_rules::annotation::APPLIED, berth_rules::record::ANNOTATION]
+        .map(|name| vec!["metadata", "annotations", name]);
     for field in Field::ALL.map(|field| field.path().to_vec()).into_iter().chain(marks) {
         let found = path.iter().chain(&field).try_fold(&mut object, |parent, key| parent.get_mut(key));
         found.map(Value::take);

@@ -24,7 +24,9 @@ fn edit(mut document: Value, random: &mut StdRng, mutate_bytes: MutateBytes) -> 
     let (source, target) = (places.choose(random)?, places.choose(random)?);
     let donor = document.pointer(source)?.clone();
     match (document.pointer_mut(target)?, random.random_range(0..5)) {
-        (value, 0) => *value = [json!(null), json!([]), json!({}), json!(""), json!(300), json!(true)].choose(random)?.clone(),
+        (value, 0) => {
+            *value = [json!(null), json!([]), json!({}), json!(""), json!(300), json!(true)].choose(random)?.clone()
+        }
         (value, 1) => *value = donor,
         (Value::Object(map), _) => drop(map.insert(source.rsplit('/').next()?.replace("~1", "/"), donor)),
         (Value::Array(items), 2) => items.push(donor),
@@ -42,8 +44,12 @@ fn edit(mut document: Value, random: &mut StdRng, mutate_bytes: MutateBytes) -> 
 
 fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
     match value {
-        Value::Object(map) => map.iter().for_each(|(key, it)| pointers(it, format!("{at}/{}", key.replace('/', "~1")), found)),
-        Value::Array(items) => items.iter().zip(0..).for_each(|(it, index)| pointers(it, format!("{at}/{index}"), found)),
+        Value::Object(map) => {
+            map.iter().for_each(|(key, it)| pointers(it, format!("{at}/{}", key.replace('/', "~1")), found))
+        }
+        Value::Array(items) => {
+            items.iter().zip(0..).for_each(|(it, index)| pointers(it, format!("{at}/{index}"), found))
+        }
         _ => {}
     }
     found.push(at);

@@ -28,7 +28,7 @@ fn payload(overlay: &Value) -> Value {
 #[case::object_is_text(json!({"request": {"object": SECRET}}), "request.object: expected a map")]
 #[case::spec_is_text(json!({"request": {"object": {"spec": SECRET}}}), "spec: expected a map")]
 #[case::tolerations(json!({"request": {"object": {"spec": {"tolerations": SECRET}}}}), "spec.tolerations: expected a seq")]
-#[case::rules(json!({"settings": {"rules": SECRET}}), "settings.rules: expected a sequence")]
+#[case::rules(json!({"settings": {"rules": SECRET}}), "settings: expected a sequence")]
 #[case::grant(json!({"settings": {"rules": [{"name": "r", "affinity": SECRET}]}}), "settings are invalid")]
 fn a_malformed_payload_is_refused_without_an_echo(#[case] overlay: Value, #[case] wanted: &str) {
     let reply = validate(payload(&overlay).to_string().as_bytes());

@@ -30,12 +30,21 @@ fn every_recipe_is_in_the_manual_as_it_is_tested() {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let anchor = |heading: &str| heading.trim_start_matches(['#', ' ']).to_lowercase().replace(['`', ',', ':', '\''], "").replace(' ', "-");
+    let anchor = |heading: &str| {
+        heading.trim_start_matches(['#', ' ']).to_lowercase().replace(['`', ',', ':', '\''], "").replace(' ', "-")
+    };
     for (page, text) in pages() {
-        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://")) {
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_heading = || fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            let has_heading = || {
+                fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
             assert!(target.exists() && (heading.is_empty() || has_heading()), "{}: {link}", page.display());
         }
     }

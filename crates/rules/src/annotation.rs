@@ -7,6 +7,7 @@ use serde::{
     Deserializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
+use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
 use crate::{
     problem::{Problem, clipped, printable},
@@ -80,9 +81,11 @@ impl Cursor {
         let message = self.fault.into_inner().unwrap_or_else(|| {
             let cause = match error.budget_breach() {
                 Some(_) => "too much nesting or too many aliases".to_owned(),
-                None => clipped(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), MAX_CAUSE_CHARS),
+                // The error's own rendering would link a library for drawing snippets.
+                None => clipped(&UserMessageFormatter.format_message(error), MAX_CAUSE_CHARS),
             };
-            format!("{cause}: write a list such as {EXAMPLE}")
+            let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+            format!("{cause}{}: write a list such as {EXAMPLE}", place.unwrap_or_default())
         });
         Problem::at(self.path.into_inner(), message)
     }

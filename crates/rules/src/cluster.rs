@@ -85,7 +85,21 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct Spec {
-    taints: Option<Vec<Taint>>,
+    taints: Option<Vec<UndatedTaint>>,
+}
+
+/// Reading `timeAdded` would link a date parser, a tenth of the module.
+#[derive(Deserialize)]
+struct UndatedTaint {
+    key: String,
+    value: Option<String>,
+    effect: String,
+}
+
+impl From<UndatedTaint> for Taint {
+    fn from(UndatedTaint { key, value, effect }: UndatedTaint) -> Self {
+        Self { key, value, effect, time_added: None }
+    }
 }
 
 impl From<Object> for Facts {
@@ -94,7 +108,7 @@ impl From<Object> for Facts {
         Self {
             labels: metadata.labels.unwrap_or_default(),
             annotations: metadata.annotations.unwrap_or_default(),
-            taints: object.spec.and_then(|spec| spec.taints).unwrap_or_default(),
+            taints: object.spec.and_then(|spec| spec.taints).into_iter().flatten().map(Taint::from).collect(),
         }
     }
 }

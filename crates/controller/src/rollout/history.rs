@@ -50,6 +50,10 @@ impl<'v> History<'v> {
         survey: &Survey<'_>,
         now: Timestamp,
     ) -> Rollout {
+        // Another DaemonSet's template is no refuge, even under the same name.
+        if status.rollout.as_ref().is_some_and(|earlier| earlier.daemon_set_uid != self.current.owner) {
+            status.last_good = None;
+        }
         // A gate that arrives with a release has seen no rollout finish.
         if status.last_good.is_none() {
             status.last_good = self.most_available(status, survey).map(good);

@@ -70,6 +70,7 @@ impl<T: Projection> Cache<T> {
 
     pub fn input_for(&self, cares_for: impl Fn(&Key) -> bool + 'static) -> Input {
         let (sender, receiver) = watch::channel(self.synced.get());
+        self.listeners.borrow_mut().retain(|listener| !listener.sender.is_closed());
         self.listeners.borrow_mut().push(Listener { cares_for: Box::new(cares_for), sender });
         receiver
     }
@@ -177,9 +178,9 @@ impl<T: Projection> Cache<T> {
     }
 
     fn announce(&self, key: Option<&Key>) {
-        self.listeners
-            .borrow_mut()
-            .retain(|listener| !key.is_none_or(&listener.cares_for) || listener.sender.send(self.synced.get()).is_ok());
+        for listener in self.listeners.borrow().iter().filter(|listener| key.is_none_or(&listener.cares_for)) {
+            listener.sender.send_replace(self.synced.get());
+        }
     }
 }
 

@@ -212,3 +212,13 @@ fn a_gate_that_arrives_with_a_release_can_still_revert_it() {
     world.expect(&[0], Canary);
     assert_eq!(world.status.last_good.unwrap().revision, "v1");
 }
+
+#[test]
+fn a_new_daemon_set_is_never_reverted_to_the_old_ones_template() {
+    let mut world = World::rolling(2, "onFailure: Revert");
+    world.daemon_set().identity.uid = "another".into();
+    Rc::make_mut(&mut world.fleet.revisions[1]).owner = "another".into();
+    world.order(Order::Abort, "v2");
+    world.expect(&[], Failed);
+    assert_eq!(world.plan().revert, None);
+}

@@ -25,6 +25,7 @@ struct Wanted<'g> {
     grant: &'g Grant,
     reach: Reach<'g>,
     toleration: &'g Toleration,
+    sets_timer: bool,
     /// A later grant wins. Within a grant the earlier entry does, as in a pod.
     rank: (usize, std::cmp::Reverse<usize>),
 }
@@ -58,13 +59,9 @@ pub(crate) fn merge(pod: &mut Json<'_>, grants: &[Grant]) -> Result<Vec<Change>,
 }
 
 impl Wanted<'_> {
-    fn sets_timer(&self) -> bool {
-        self.toleration.effect.as_deref() == Some(NO_EXECUTE)
-    }
-
     fn overrules_timer_of(&self, other: &Self) -> bool {
         self.rank > other.rank
-            && self.sets_timer()
+            && self.sets_timer
             && self.toleration.toleration_seconds != other.toleration.toleration_seconds
     }
 }
@@ -77,12 +74,12 @@ fn gather(grants: &[Grant]) -> Vec<Wanted<'_>> {
             grant,
             toleration,
             reach: Reach::of(toleration),
+            sets_timer: toleration.effect.as_deref() == Some(NO_EXECUTE),
             rank: (order, std::cmp::Reverse(index)),
         }));
     }
-    let is_overruled = |it: &Wanted<'_>| {
-        it.sets_timer() && all.iter().any(|by| by.overrules_timer_of(it) && by.reach.covers(it.reach))
-    };
+    let is_overruled =
+        |it: &Wanted<'_>| it.sets_timer && all.iter().any(|by| by.overrules_timer_of(it) && by.reach.covers(it.reach));
     all.iter().filter(|it| !is_overruled(it)).copied().collect()
 }
 
@@ -118,13 +115,14 @@ fn place<'g>(wanted: &Wanted<'g>, all: &[Wanted<'g>], held: &mut Vec<Held<'g>>) 
 }
 
 fn timer_to_displace(wanted: &Wanted<'_>, all: &[Wanted<'_>], held: &[Held<'_>]) -> Option<usize> {
-    if !wanted.sets_timer() {
+    if !wanted.sets_timer {
         return None;
     }
     // An entry that a stronger grant decides is not this one's to move, or the two would swap on every pass.
+    let overlaps = |reach: &Reach<'_>| reach.overlap(wanted.reach).is_some();
     let stronger: BTreeSet<Reach<'_>> =
-        all.iter().filter(|by| by.overrules_timer_of(wanted)).map(|by| by.reach).collect();
-    let index = held.iter().position(|it| it.reach.overlap(wanted.reach).is_some() && !stronger.contains(&it.reach))?;
+        all.iter().filter(|by| by.overrules_timer_of(wanted)).map(|by| by.reach).filter(overlaps).collect();
+    let index = held.iter().position(|it| overlaps(&it.reach) && !stronger.contains(&it.reach))?;
     let first = &held[index];
     let gives_way = first.is_default
         || wanted.grant.on_conflict == OnConflict::Override
