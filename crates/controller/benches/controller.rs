@@ -1,4 +1,4 @@
-//! The controller on a real control plane. An argument picks one part: `latency`, `rollout` or `memory`.
+//! The controller on a real control plane. An argument picks parts: `latency`, `rollout`, `rollout-20` or `memory`.
 
 use std::{
     collections::HashMap,
@@ -27,14 +27,17 @@ const DAEMON_SET: &str = "default/DaemonSet/agent";
 #[tokio::main]
 async fn main() {
     let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let wants = |part: &str| only.as_ref().is_none_or(|only| only == part);
+    let wants = |part: &str| only.as_ref().is_none_or(|only| part.starts_with(only));
     if wants("latency") {
         latency().await;
     }
-    if wants("rollout") {
-        for (nodes, budget, stock_rate_limit) in
-            [(20, json!(1), true), (250, json!("10%"), true), (1000, json!("10%"), true), (1000, json!("10%"), false)]
-        {
+    for (part, nodes, budget, stock_rate_limit) in [
+        ("rollout-20", 20, json!(1), true),
+        ("rollout-250", 250, json!("10%"), true),
+        ("rollout-1000", 1000, json!("10%"), true),
+        ("rollout-unlimited", 1000, json!("10%"), false),
+    ] {
+        if wants(part) {
             rollout(nodes, budget, stock_rate_limit).await;
         }
     }
