@@ -67,7 +67,7 @@ pub fn read(path: &Path, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Docum
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_NODES },
     };
     let trees: Vec<Spanned<Tree>> = serde_saphyr::from_str_multiple_with_options::<Spanned<Tree>, _>(&text, options)
-        .map_err(|error| unreadable(&file, &error))?;
+        .map_err(|error| unreadable(&file, &text, &error))?;
     let mut documents = Vec::new();
     for tree in trees {
         unpack(tree, &file, &mut documents);
@@ -84,13 +84,16 @@ fn text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-fn unreadable(file: &str, error: &serde_saphyr::Error) -> anyhow::Error {
+fn unreadable(file: &str, text: &str, error: &serde_saphyr::Error) -> anyhow::Error {
     let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
     let cause = match error.budget_breach() {
         Some(_) => format!("nests more than {MAX_DEPTH} deep, or its aliases expand too far"),
         None => error.render_with_formatter(&UserMessageFormatter).chars().take(MAX_CAUSE_CHARS).collect(),
     };
-    anyhow!("{file}{line}: {cause}")
+    // It comes with text copied from a web page, and looks like any other space.
+    let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+    let hint = pasted.map(|index| format!("; line {} holds a non-breaking space", index + 1)).unwrap_or_default();
+    anyhow!("{file}{line}: {cause}{hint}")
 }
 
 fn unpack(Spanned { value: tree, referenced, .. }: Spanned<Tree>, file: &str, documents: &mut Vec<Document>) {

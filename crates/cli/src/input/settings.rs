@@ -31,7 +31,9 @@ impl SettingsFile {
         match (documents.as_slice(), policies.as_slice()) {
             (_, [policy]) => Self::of_policy(policy),
             (_, [_, second, ..]) => bail!("{}: is a second {POLICY_KIND}: pass only Berth's", second.origin),
-            ([], _) => Ok(bare("{}")),
+            ([], _) => {
+                Ok(Self { warnings: vec![format!("{origin} is empty, so no rule or guard applies")], ..bare("{}") })
+            }
             ([Document { kind: None, json, .. }], _) => Ok(bare(json.get())),
             _ => bail!("{origin}: expected one document of settings, or a {POLICY_KIND}"),
         }

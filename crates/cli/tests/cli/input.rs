@@ -31,6 +31,7 @@ fn settings_may_come_inside_a_policy_and_manifests_in_a_folder() {
 
 #[rstest]
 #[case::bad_indent("{}", "a: 1\nb: 2\n  c: 3\n", &["<stdin>:3"])]
+#[case::non_breaking_space("{}", &POD.replace("kind: ", "kind:\u{a0}"), &["line 2 holds a non-breaking space"])]
 #[case::no_kind("{}", "---\n\nmetadata: {}\n", &["<stdin>:3", "apiVersion and kind"])]
 #[case::nothing("{}", "# helm failed\n", &["no objects"])]
 #[case::unquoted("{}", &format!("{POD}  nodeSelector: {{gpu: true}}"), &["<stdin>:1", "spec.nodeSelector.gpu", "quotes"])]
@@ -54,4 +55,11 @@ fn control_characters_do_not_reach_the_terminal(#[values("", "-o json", "-o yaml
     );
     assert_eq!(run.code, 0);
     assert!(!(run.stdout + &run.stderr).contains(['\x1b', '\u{9b}']));
+}
+
+#[test]
+fn empty_settings_are_valid_and_earn_a_warning() {
+    let run = preview("# the export failed\n", POD, "");
+    assert_eq!(run.code, 0);
+    assert_mentions(&run.stderr, &["is empty"]);
 }

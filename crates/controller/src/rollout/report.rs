@@ -119,11 +119,7 @@ impl Situation<'_> {
         }
         let (phase, reason, mut message) = match self.trial {
             Some(_) => (Phase::Canary, "CanaryStarting", "starting the canary".to_owned()),
-            None => (
-                Phase::Progressing,
-                "Replacing",
-                format!("{} of {} nodes are updated and available", status.updated_available, status.desired),
-            ),
+            None => (Phase::Progressing, "Replacing", "replacing outdated pods".to_owned()),
         };
         let Some(Place { node, reason: matter, .. }) = status.blocking.as_ref().filter(|_| plan.deletions.is_empty())
         else {
