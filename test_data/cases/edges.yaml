@@ -305,3 +305,10 @@
   settings: {sources: *upstream, rules: [{name: r, tolerations: [*gpu]}]}
   cluster: *whitelist
   expect: {spec: {tolerations: [*gpu]}}
+
+- name: a broken whitelist does not refuse what a rule granted on the first pass
+  settings:
+    sources: {namespaceAnnotations: true}
+    rules: [{name: spot, tolerations: [{key: spot, operator: Exists}]}]
+  cluster: [{kind: Namespace, metadata: {name: team, annotations: {scheduler.alpha.kubernetes.io/tolerationsWhitelist: "[{"}}}]
+  expect: {spec: {tolerations: [{key: spot, operator: Exists}]}}

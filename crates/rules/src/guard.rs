@@ -158,23 +158,27 @@ impl<'j> Judge<'j> {
             return Ok(None);
         }
         let by_kubernetes = self.added_by_kubernetes();
-        let mut own = claims.iter().filter(|claim| !claim.reach.is_covered_by(by_kubernetes.iter())).peekable();
-        if own.peek().is_none() {
+        let mut own = Vec::new();
+        for claim in claims {
+            if !claim.reach.is_covered_by(by_kubernetes.iter()) && !self.is_granted(claim.reach)? {
+                own.push(claim);
+            }
+        }
+        if own.is_empty() {
             return Ok(None);
         }
         // As upstream, an empty whitelist restricts nothing.
         let whitelist = namespace::tolerations(self.lookups, &self.subject.namespace, namespace::WHITELIST)?;
-        for claim in own.filter(|claim| !whitelist.is_empty() && !claim.reach.is_covered_by(whitelist.iter())) {
-            if !self.is_granted(claim.reach)? {
-                return Ok(Some(claim.problem(format!(
-                    "{} is not in {} of Namespace {}: remove the toleration",
-                    describe(claim.toleration),
-                    namespace::WHITELIST,
-                    quoted(&self.subject.namespace),
-                ))));
-            }
-        }
-        Ok(None)
+        let unlisted =
+            own.into_iter().find(|claim| !whitelist.is_empty() && !claim.reach.is_covered_by(whitelist.iter()));
+        Ok(unlisted.map(|claim| {
+            claim.problem(format!(
+                "{} is not in {} of Namespace {}: remove the toleration",
+                describe(claim.toleration),
+                namespace::WHITELIST,
+                quoted(&self.subject.namespace),
+            ))
+        }))
     }
 
     /// What the DefaultTolerationSeconds, PodTolerationRestriction and ExtendedResourceToleration plugins add.
