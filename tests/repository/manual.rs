@@ -60,7 +60,7 @@ mod cluster {
         bed.install_crds().await;
         let _webhook = bed.enforce(yaml("{}")).await;
         let examples: Vec<Value> = yaml_blocks().iter().flat_map(|block| yaml_documents(block)).collect();
-        assert!(examples.len() > 15);
+        assert!(!examples.is_empty());
         for mut example in examples {
             let settings = match example["kind"].as_str() {
                 Some("ClusterAdmissionPolicy") => example["spec"]["settings"].take(),

@@ -75,6 +75,8 @@ pub fn all() -> Vec<Extreme> {
     let entries = |count: usize| annotated(json!(Vec::from_iter((0..count).map(timer))).to_string());
     let terms =
         |count: usize| spec(json!({"affinity": required((0..count).map(|index| term(format!("p{index}"))).collect())}));
+    let empty_terms_then =
+        |last: Value| spec(json!({"affinity": required([filling(250 << 10, |_| json!({})), vec![last]].concat())}));
     let tolerations =
         |bytes: usize| spec(json!({"tolerations": filling(bytes, |index| json!({"key": format!("k{index}")}))}));
     let counted = |count: usize| spec(json!({"tolerations": Vec::from_iter((2000..2000 + count).map(timer))}));
@@ -108,11 +110,8 @@ pub fn all() -> Vec<Extreme> {
         create("2 MiB of empty tolerations", "limit", spec(json!({"tolerations": filling(FULL, |_| json!({}))}))),
         create("2 MiB of affinity", "limit", spec(json!({"affinity": required(filling(FULL, |_| json!({})))}))),
         call("2 MiB DaemonSet update", "", &nosy, edited, Some(daemon_set)),
-        create(
-            "250 KiB of empty affinity terms",
-            "limit",
-            spec(json!({"affinity": required(filling(250 << 10, |_| json!({})))})),
-        ),
+        create("250 KiB of empty terms, none to cross", "", empty_terms_then(json!({}))),
+        create("250 KiB of empty terms, one to cross", "256", empty_terms_then(term("p".into()))),
         create("250 KiB of nodeSelector", "", spec(json!({"nodeSelector": map_of(250 << 10)}))),
         create("16 x 16 affinity terms", "", terms(16)),
         create("17 x 16 affinity terms", "256", terms(17)),
