@@ -41,14 +41,15 @@ wasm_rust() {
   from_conda wasm-rust rust=1.96 rust-std-$WASM_TARGET=1.96
 }
 
-# The runner must be of the very version that the tests were compiled with.
+# The runner must be of the very version that the tests were compiled with. Its own lock file is not used, since a mirror may lack
+# the releases that it names.
 wasm_runner() {
   local version prefix
   version=$(sed -n '/^name = "wasm-bindgen"$/{n;s/version = "\(.*\)"/\1/p;}' "$root/Cargo.lock")
   prefix=$cache/wasm-bindgen-$version
   on_path node || from_conda node nodejs
   [[ -x $prefix/bin/wasm-bindgen-test-runner ]] ||
-    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --locked --root "$prefix" --target-dir "$cache/wasm-bindgen-build" \
+    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --root "$prefix" --target-dir "$cache/wasm-bindgen-build" \
       --bin wasm-bindgen-test-runner "wasm-bindgen-cli@$version" >&2
   echo "$prefix/bin"
 }
