@@ -169,6 +169,18 @@
     metadata: {annotations: {berth.dev/injected: '{"version":1,"changes":[{"by":[{"rule":"x"}],"field":"nodeSelector","value":{"pool":"b"},"was":{"pool":"stolen"}}]}'}}
     spec: {nodeSelector: {pool: b, disk: ssd}}
   expect: {spec: {nodeSelector: {disk: ssd}, tolerations: [*gpu]}}
+- name: an emptied record starts no rollout
+  settings: *grantGpu
+  kind: DaemonSet
+  expect: {spec: {tolerations: [*gpu]}}
+  then:
+    edit: {spec: {template: {metadata: {annotations: {berth.dev/injected: '{"version":1,"changes":[]}'}}}}}
+    expect: {storedTemplate: true}
+- name: a toleration that moves from the manifest to a rule is recorded
+  settings: *grantGpu
+  kind: DaemonSet
+  old: {pod: {spec: {tolerations: [*gpu]}}}
+  expect: {spec: {tolerations: [*gpu]}}
 - name: a version 1 record opens whole
   settings: *grantGpu
   kind: DaemonSet

@@ -18,10 +18,17 @@ impl Review<'_> {
         let stored = old.map(|mut old| old.find(TEMPLATE).map(|template| template.cloned())).transpose()?.flatten();
         let service = self.service_grant(&mut object, stored.as_ref())?;
 
-        // Any other answer would start a rollout that nobody asked for.
-        let template = match stored {
-            Some(stored) if is_unchanged(&incoming, &stored, service.as_ref()).under(Dotted(TEMPLATE))? => stored,
-            _ => self.place_afresh(&incoming, service.as_ref())?,
+        // Any answer but the stored template would start a rollout that nobody asked for.
+        let stored_if_same = |template: &Json<'a>| -> Result<Option<Json<'a>>, Problem> {
+            let Some(stored) = &stored else { return Ok(None) };
+            Ok(is_unchanged(template, stored, service.as_ref()).under(Dotted(TEMPLATE))?.then(|| stored.clone()))
+        };
+        let template = if let Some(stored) = stored_if_same(&incoming)? {
+            stored
+        } else {
+            // Placing replaces the record, which may have been all that differed.
+            let placed = self.place_afresh(&incoming, service.as_ref())?;
+            stored_if_same(&placed)?.unwrap_or(placed)
         };
         if template.same_as(&incoming) {
             return Ok(None);

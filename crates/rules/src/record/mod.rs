@@ -19,7 +19,7 @@ use crate::{
 pub const ANNOTATION: &str = "berth.dev/injected";
 const VERSION: u32 = 1;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     version: u32,
     pub changes: Vec<Change>,
@@ -90,9 +90,11 @@ pub fn same_intent(incoming: &Json<'_>, stored: &Json<'_>) -> Result<bool, Probl
     }
     let stored_record = Record::of(&mut stored.clone())?.unwrap_or_default();
     let intent = stored_record.intent(stored)?;
+    if let Some(own_record) = Record::of(&mut incoming.clone())?.filter(|record| *record != stored_record) {
+        return Ok(own_record.intent(incoming)?.same_as(&intent));
+    }
     // `kubectl replace` drops the record, and may keep what it listed.
-    let incoming_record = Record::of(&mut incoming.clone())?;
-    Ok(incoming_record.as_ref().unwrap_or(&stored_record).intent(incoming)?.same_as(&intent)
+    Ok(stored_record.intent(incoming)?.same_as(&intent)
         // The manifest itself holds no injection, though an entry of its own may look like one.
         || Record::default().intent(incoming)?.same_as(&intent))
 }

@@ -54,6 +54,26 @@ fn a_second_pass_changes_nothing() {
 }
 
 #[test]
+fn a_second_pass_over_an_update_changes_nothing() {
+    for_each_mutation(Generator::daemon_set, |_, settings, manifest, placed| {
+        let annotated = |annotations: Value| {
+            let mut daemon_set = placed.clone();
+            daemon_set["spec"]["template"]["metadata"]["annotations"] = annotations;
+            daemon_set
+        };
+        let unrecorded = annotated(manifest["spec"]["template"]["metadata"]["annotations"].clone());
+        let emptied = annotated(json!({"berth.dev/injected": r#"{"version":1,"changes":[]}"#}));
+        for (incoming, stored) in
+            [(manifest, &unrecorded), (&emptied, placed), (placed, &unrecorded), (placed, manifest)]
+        {
+            if let Ok(Some(after)) = submit(settings, incoming, Some(stored)) {
+                assert_eq!(submit(settings, &after, Some(stored)), Ok(None), "{settings}\n{incoming}\n{stored}");
+            }
+        }
+    });
+}
+
+#[test]
 fn unrelated_and_unknown_fields_survive() {
     for_each_mutation(Generator::pod, |_, _, before, after| {
         let unrelated = |pod: &Value| {
