@@ -58,6 +58,21 @@ fn deep_nesting_in_an_unknown_field_passes_through() {
     assert!(reply.starts_with(r#"{"accepted":true,"mutated_object""#) && reply.contains(&deep));
 }
 
+/// These names are read further than others, wherever they stand.
+#[test]
+fn any_value_passes_through_in_an_unknown_field_with_a_known_name() {
+    for value in json!(["a\"b", true, -1, u64::MAX, 1.5, null, [{"a": 1}], {"spec": []}]).as_array().unwrap() {
+        let mut payload = payload(&json!({}));
+        for name in ["metadata", "spec", "template"] {
+            payload["request"]["object"]["spec"][name] = value.clone();
+        }
+        let mutated = validate(payload.to_string().as_bytes()).mutated_object.unwrap();
+        for name in ["metadata", "spec", "template"] {
+            assert_eq!(mutated["spec"].get(name), Some(value));
+        }
+    }
+}
+
 #[rstest]
 #[case::at_the_limit(16, 1, true)]
 #[case::too_many_terms(17, 1, false)]

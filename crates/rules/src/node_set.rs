@@ -40,6 +40,12 @@ impl<'s> NodeSet<'s> {
         terms.map_or(Ok(()), |terms| nodes.require_any(terms)).ok().map(|()| nodes)
     }
 
+    /// The keys that some node is left out for.
+    pub fn constrained_keys(&self) -> BTreeSet<&'s str> {
+        let in_terms = self.terms.iter().flat_map(Term::keys).map(|(_, key)| *key);
+        in_terms.chain(self.labels.keys().copied()).collect()
+    }
+
     /// Keeps the nodes with all of `labels`. If there are none, nothing changes, and the error is a key at fault.
     pub fn require_labels(&mut self, labels: &LabelPairs<'s>) -> Result<(), &'s str> {
         let has_other_value = |(key, value): &(&&str, &&str)| self.labels.get(*key).is_some_and(|own| own != *value);

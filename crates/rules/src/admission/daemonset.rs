@@ -10,7 +10,7 @@ use crate::{
     json::{Dotted, Json},
     pod::Controller,
     problem::Under,
-    record::{Overridden, Record, same_intent},
+    record::{Overridden, Record, has_same_bulk, same_intent},
     servicelb,
     workload::DAEMON_SET,
 };
@@ -144,16 +144,6 @@ fn warn_of_lost(taken_back: &[&Change], decision: &Decision<'_>) -> Option<Probl
 /// The Service has changed, and k3s has yet to follow. Removing its old copies now saves a second rollout then.
 fn drop_outdated_copies(template: &mut Json<'_>, service: &ServiceTolerations) -> Result<(), Problem> {
     retain_tolerations(template, |toleration| servicelb::is_built_in(toleration) || service.lists(toleration)).map(drop)
-}
-
-/// Berth edits none of these, and they are most of a large template. One comparison of them spares several.
-fn has_same_bulk<'a>(template: &mut Json<'a>, stored: &mut Json<'a>) -> bool {
-    ["containers", "initContainers", "volumes"].into_iter().all(|field| {
-        match (template.find(&["spec", field]), stored.find(&["spec", field])) {
-            (Ok(Some(ours)), Ok(Some(theirs))) => ours.same_as(theirs),
-            _ => true,
-        }
-    })
 }
 
 fn is_unchanged<'a>(

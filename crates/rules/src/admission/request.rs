@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::{Json, Problem, workload::DAEMON_SET};
+use crate::{Json, Problem, json::deserialize_opened, workload::DAEMON_SET};
 
 /// An admission request. Its objects stay text until a decision reads them.
 #[derive(Debug, Deserialize)]
@@ -19,10 +19,10 @@ pub struct Request<'a> {
     /// The requester.
     pub user_info: Option<User>,
     /// The incoming object.
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "deserialize_opened")]
     pub object: Option<Json<'a>>,
     /// The stored object, on an update.
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "deserialize_opened")]
     pub old_object: Option<Json<'a>>,
 }
 

@@ -180,7 +180,11 @@ impl<'g> Resolver<'g, '_> {
             return;
         }
         let is_override = |it: &&mut Narrowing<'g>| it.grant.on_conflict == OnConflict::Override && !it.is_empty();
-        for (key, value) in whole {
+        // Each key that is tried alone costs a pass over the terms, and a selector can have thousands.
+        let constrained = self.nodes.as_ref().map(NodeSet::constrained_keys).unwrap_or_default();
+        let (in_doubt, free): (LabelPairs<'g>, _) = whole.into_iter().partition(|(key, _)| constrained.contains(key));
+        self.require_labels(&free).ok();
+        for (key, value) in in_doubt {
             if self.require_labels(&[(key, value)].into()).is_ok() {
                 continue;
             }

@@ -93,6 +93,10 @@ impl Record {
 
 /// Whether two pod templates are equal once Berth's injections are removed.
 pub fn same_intent(incoming: &Json<'_>, stored: &Json<'_>) -> Result<bool, Problem> {
+    let (incoming, stored) = (&mut incoming.clone(), &mut stored.clone());
+    if !has_same_bulk(incoming, stored) {
+        return Ok(false);
+    }
     if incoming.same_as(stored) {
         return Ok(true);
     }
@@ -105,6 +109,16 @@ pub fn same_intent(incoming: &Json<'_>, stored: &Json<'_>) -> Result<bool, Probl
     Ok(stored_record.without_injections(incoming)?.same_as(&intent)
         // The manifest itself holds no injection, though an entry of its own may look like one.
         || Record::default().without_injections(incoming)?.same_as(&intent))
+}
+
+/// Berth edits none of these, and they are most of a large template. One comparison of them spares several.
+pub(crate) fn has_same_bulk<'a>(template: &mut Json<'a>, stored: &mut Json<'a>) -> bool {
+    ["containers", "initContainers", "volumes"].into_iter().all(|field| {
+        match (template.find(&["spec", field]), stored.find(&["spec", field])) {
+            (Ok(Some(ours)), Ok(Some(theirs))) => ours.same_as(theirs),
+            _ => true,
+        }
+    })
 }
 
 fn take_back_keys<'r>(

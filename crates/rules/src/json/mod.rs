@@ -2,18 +2,18 @@
 //!
 //! Everything else stays the text that arrived, so unknown fields survive and cost one scan.
 
+mod compare;
+mod open;
+
 use std::{borrow::Cow, fmt};
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{DeserializeOwned, MapAccess, Visitor},
-};
+pub(crate) use compare::stored_form;
+use open::Opened;
+pub(crate) use open::deserialize_opened;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 use crate::problem::{Problem, Under};
-
-/// Kubernetes objects nest about ten deep. Each level of a comparison scans its text again.
-const MAX_COMPARED_DEPTH: usize = 16;
 
 /// The most of one field that is parsed. Parsed, it can take thirty times the memory.
 pub(crate) const MAX_FIELD_BYTES: usize = 256 * 1024;
@@ -67,8 +67,7 @@ impl<'a> Json<'a> {
     fn entries(&mut self) -> Result<&mut Entries<'a>, Problem> {
         match &mut self.0 {
             Form::Text(raw) if raw.get().starts_with('{') => {
-                let mut text = serde_json::Deserializer::from_str(raw.get());
-                self.0 = Form::Object(text.deserialize_map(EntriesVisitor).map_err(|e| Problem::unreadable(&e))?);
+                Opened(*self) = serde_json::from_str(raw.get()).map_err(|e| Problem::unreadable(&e))?;
             }
             Form::Built(Value::Object(map)) => {
                 let entries = std::mem::take(map).into_iter().map(|(key, value)| (Key(key.into()), value.into()));
@@ -186,64 +185,11 @@ impl<'a> Json<'a> {
         self.entries().is_ok_and(|entries| entries.iter().all(|(_, value)| value.is_null()))
             || self.items().is_ok_and(|items| items.is_empty())
     }
-
-    /// Equality whatever the order of keys, the spacing and the null fields.
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        same(&mut self.clone(), &mut other.clone(), MAX_COMPARED_DEPTH)
-    }
-}
-
-fn same<'a>(left: &mut Json<'a>, right: &mut Json<'a>, depth: usize) -> bool {
-    if matches!((&left.0, &right.0), (Form::Text(left), Form::Text(right)) if left.get() == right.get()) {
-        return true;
-    }
-    let Some(depth) = depth.checked_sub(1) else { return left.text() == right.text() };
-    // Children are consumed, so that only one branch of a large document is open at a time.
-    let all_same = |left: Vec<Json<'a>>, right: Vec<Json<'a>>| {
-        left.len() == right.len() && left.into_iter().zip(right).all(|(mut l, mut r)| same(&mut l, &mut r, depth))
-    };
-    if let (Ok(left), Ok(right)) = (left.entries(), right.entries()) {
-        let [(left_keys, left), (right_keys, right)] = [left, right].map(|entries| {
-            entries.retain(|(_, value)| !value.is_null());
-            entries.sort_by(|a, b| a.0.cmp(&b.0));
-            entries.drain(..).unzip::<_, _, Vec<Key<'a>>, Vec<Json<'a>>>()
-        });
-        return left_keys == right_keys && all_same(left, right);
-    }
-    if let (Ok(left), Ok(right)) = (left.items(), right.items()) {
-        return all_same(std::mem::take(left), std::mem::take(right));
-    }
-    matches!((left.parse::<Value>(), right.parse::<Value>()), (Ok(left), Ok(right)) if left == right)
 }
 
 /// Serialising Berth's and Kubernetes' own types cannot fail: all their keys are strings.
 pub(crate) fn to_value(value: impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
-}
-
-/// One text for all the spellings that the API server stores alike: it drops null and empty fields.
-pub(crate) fn stored_form(value: &Value) -> String {
-    fn drop_empty(value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(drop_empty),
-            Value::Object(map) => map.retain(|key, child| match child {
-                // An empty label value is a value.
-                Value::Object(labels) if key == "matchLabels" => !labels.is_empty(),
-                Value::Null => false,
-                Value::String(text) => !text.is_empty(),
-                Value::Array(items) if items.is_empty() => false,
-                _ => {
-                    drop_empty(child);
-                    true
-                }
-            }),
-            _ => {}
-        }
-    }
-    let mut value = value.clone();
-    drop_empty(&mut value);
-    value.sort_all_objects();
-    value.to_string()
 }
 
 /// A path as messages show it.
@@ -281,19 +227,5 @@ impl Serialize for Json<'_> {
             Form::Object(entries) => serializer.collect_map(entries.iter().map(|(key, value)| (key, value))),
             Form::List(items) => items.serialize(serializer),
         }
-    }
-}
-
-struct EntriesVisitor;
-
-impl<'de> Visitor<'de> for EntriesVisitor {
-    type Value = Entries<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
     }
 }
