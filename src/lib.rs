@@ -6,7 +6,7 @@
 
 mod host;
 
-use berth_rules::{Cluster, Json, Problem, Request, RequestOrigin, Settings, Verdict, admit_from};
+use berth_rules::{AdmissionRequest, Cluster, Json, Problem, Settings, Verdict, admit_from};
 use kubewarden_policy_sdk::{protocol_version_guest, settings::SettingsValidationResponse};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use wapc_guest::{CallResult, register_function};
@@ -28,7 +28,7 @@ pub extern "C" fn wapc_init() {
 #[serde(expecting = "a map with a request and settings")]
 struct Payload<'a, S> {
     #[serde(borrow)]
-    request: Request<'a>,
+    request: AdmissionRequest<'a>,
     settings: Option<S>,
 }
 
@@ -56,8 +56,7 @@ impl Response<'_> {
 pub fn validate(payload: &[u8], cluster: &dyn Cluster) -> CallResult {
     let response = match read(payload) {
         Ok(Payload { request, settings }) => {
-            let origin = request.depends_on_origin().then(|| read_origin(payload)).flatten().unwrap_or_default();
-            let outcome = admit_from(&origin, request, &settings.unwrap_or_default(), cluster);
+            let outcome = admit_from(&request.origin(), request.into(), &settings.unwrap_or_default(), cluster);
             let response = match outcome.verdict {
                 Verdict::Unchanged => Response { accepted: true, ..Response::default() },
                 Verdict::Mutated(object) => {
@@ -79,14 +78,6 @@ pub fn validate(payload: &[u8], cluster: &dyn Cluster) -> CallResult {
 pub fn validate_settings(payload: &[u8]) -> CallResult {
     let message = text(payload).and_then(Settings::checked).err().map(|problem| problem.to_string());
     Ok(serde_json::to_vec(&SettingsValidationResponse { valid: message.is_none(), message })?)
-}
-
-fn read_origin(payload: &[u8]) -> Option<RequestOrigin> {
-    #[derive(Deserialize)]
-    struct Payload {
-        request: RequestOrigin,
-    }
-    serde_json::from_slice::<Payload>(payload).ok().map(|payload| payload.request)
 }
 
 fn text(payload: &[u8]) -> Result<&str, Problem> {

@@ -44,7 +44,9 @@ pub mod validation;
 mod violation;
 pub mod workload;
 
-pub use admission::{GroupKind, Operation, Outcome, Request, RequestOrigin, User, Verdict, admit, admit_from};
+pub use admission::{
+    AdmissionRequest, GroupKind, Operation, Outcome, Request, RequestOrigin, User, Verdict, admit, admit_from,
+};
 pub use change::{Change, Field, Source};
 pub use cluster::{Cluster, ClusterObject, Lookup};
 #[expect(deprecated, reason = "released at this path")]

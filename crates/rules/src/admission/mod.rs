@@ -16,7 +16,7 @@ mod workload;
 
 use outcome::Decision;
 pub use outcome::{Outcome, Verdict};
-pub use request::{GroupKind, Operation, Request, RequestOrigin, User};
+pub use request::{AdmissionRequest, GroupKind, Operation, Request, RequestOrigin, User};
 
 use crate::{
     Cluster, Settings,

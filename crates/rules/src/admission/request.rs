@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::{Json, Problem, json::deserialize_opened, workload::DAEMON_SET};
+use crate::{Json, Problem, json::deserialize_opened};
 
 /// An admission request. Its objects stay text until a decision reads them.
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an AdmissionRequest")]
+#[serde(from = "AdmissionRequest<'a>", bound = "'de: 'a")]
 pub struct Request<'a> {
     /// The object's type.
     pub kind: GroupKind,
@@ -19,10 +19,8 @@ pub struct Request<'a> {
     /// The requester.
     pub user_info: Option<User>,
     /// The incoming object.
-    #[serde(borrow, default, deserialize_with = "deserialize_opened")]
     pub object: Option<Json<'a>>,
     /// The stored object, on an update.
-    #[serde(borrow, default, deserialize_with = "deserialize_opened")]
     pub old_object: Option<Json<'a>>,
 }
 
@@ -40,14 +38,37 @@ struct Options {
     field_manager: Option<String>,
 }
 
-impl Request<'_> {
-    /// Whether its [`RequestOrigin`] can change the answer. If not, that need not be parsed.
-    pub fn depends_on_origin(&self) -> bool {
-        match self.operation {
-            Operation::Create => self.user_info.as_ref().is_none_or(|user| user.username.is_empty()),
-            Operation::Update => self.kind.kind == DAEMON_SET.kind,
-            Operation::Other => false,
+/// A [`Request`] and its [`RequestOrigin`], read in one scan.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an AdmissionRequest")]
+pub struct AdmissionRequest<'a> {
+    kind: GroupKind,
+    operation: Operation,
+    sub_resource: Option<String>,
+    namespace: Option<String>,
+    user_info: Option<User>,
+    #[serde(borrow, default, deserialize_with = "deserialize_opened")]
+    object: Option<Json<'a>>,
+    #[serde(borrow, default, deserialize_with = "deserialize_opened")]
+    old_object: Option<Json<'a>>,
+    uid: Option<Json<'a>>,
+    options: Option<Json<'a>>,
+}
+
+impl AdmissionRequest<'_> {
+    /// An unreadable part counts as absent, since few decisions depend on the origin.
+    pub fn origin(&self) -> RequestOrigin {
+        RequestOrigin {
+            uid: self.uid.as_ref().and_then(|uid| uid.parse().ok()),
+            options: self.options.as_ref().and_then(|options| options.parse().ok()),
         }
+    }
+}
+
+impl<'a> From<AdmissionRequest<'a>> for Request<'a> {
+    fn from(request: AdmissionRequest<'a>) -> Self {
+        let AdmissionRequest { kind, operation, sub_resource, namespace, user_info, object, old_object, .. } = request;
+        Self { kind, operation, sub_resource, namespace, user_info, object, old_object }
     }
 }
 
