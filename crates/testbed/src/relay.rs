@@ -41,6 +41,14 @@ impl Relay {
         self.silence.send_replace(false);
     }
 
+    /// Open connections work, since they are not told.
+    pub fn silence_new_connections(&self) {
+        self.silence.send_if_modified(|are_new_silent| {
+            *are_new_silent = true;
+            false
+        });
+    }
+
     pub fn silence_all_connections(&self) {
         self.silence.send_replace(true);
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::{HeaderValue, header::CONNECTION};
 use kube::{Client, Config, client::ClientBuilder};
 use tower::limit::ConcurrencyLimitLayer;
 
@@ -19,4 +20,10 @@ pub fn connect(mut config: Config) -> kube::Result<Client> {
     config.read_timeout = Some(SILENCE_LIMIT);
     config.write_timeout = Some(SILENCE_LIMIT);
     Ok(ClientBuilder::try_from(config)?.with_layer(&ConcurrencyLimitLayer::new(MAX_REQUESTS)).build())
+}
+
+/// A client that keeps no connection, so it works only while new ones can be opened.
+pub fn connect_each_time(mut config: Config) -> kube::Result<Client> {
+    config.headers.push((CONNECTION, HeaderValue::from_static("close")));
+    connect(config)
 }

@@ -16,7 +16,7 @@ use kube::{
     api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
 use super::{ApiError, Context, Term, error::within};
@@ -25,8 +25,9 @@ use super::{ApiError, Context, Term, error::within};
 const CONFLICT: u16 = 409;
 const LEASE_SECONDS: i32 = 15;
 const TERM: Duration = Duration::from_secs(10);
-const RETRY_GAP: Duration = Duration::from_secs(2);
-/// Short enough for a second attempt, on a new connection, within the term.
+/// From start to start, so an attempt that times out is followed at once.
+const ATTEMPT_INTERVAL: Duration = Duration::from_secs(2);
+/// Leaves 3 s of the term for a second attempt.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Election<'c> {
@@ -37,7 +38,8 @@ pub struct Election<'c> {
 }
 
 impl<'c> Election<'c> {
-    /// `client` must be its own, so that a renewal never waits behind the loops' requests.
+    /// `client` must be its own, so that a renewal never waits behind the loops' requests. It must keep no connection,
+    /// or a replica that can open none for its work would still lead.
     pub fn new(context: &'c Context, client: Client) -> Self {
         Self { context, leases: Api::default_namespaced(client), observed: None }
     }
@@ -56,7 +58,7 @@ impl<'c> Election<'c> {
                 Err(ApiError { code: Some(CONFLICT), .. }) => readiness.pass(),
                 Err(error) => readiness.fail(error.to_string()),
             }
-            minding_term(context, sleep(RETRY_GAP)).await;
+            minding_term(context, sleep_until(started + ATTEMPT_INTERVAL)).await;
         }
     }
 

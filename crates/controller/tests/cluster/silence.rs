@@ -67,3 +67,18 @@ async fn a_leader_that_is_cut_off_steps_down_and_is_not_ready() {
     assert_eq!(leaders([&leader, &standby]).await, [false, true]);
     assert_eq!([is_ready(&leader).await, is_ready(&standby).await], [false, true]);
 }
+
+/// Otherwise it could keep the Lease on the one connection that still works, and do nothing.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_that_can_open_no_connection_gives_way() {
+    let env = start().await;
+    let relay = env.relay().await;
+    let leader = Controller::spawn(&env, PROGRAM, &relay.kubeconfig, "").ready().await;
+    until("a leader", async || leaders([&leader]).await, |leads| *leads == [true]).await;
+    let standby = env.controller("").await;
+
+    relay.silence_new_connections();
+    let takeover = until("a takeover", async || leaders([&leader, &standby]).await, |leads| *leads == [false, true]);
+    timeout(RECOVERY, takeover).await.expect("the leader kept the Lease");
+    assert!(!is_ready(&leader).await);
+}
