@@ -7,7 +7,7 @@ use kube::runtime::watcher;
 use super::connection::WATCH_SECONDS;
 
 /// A page is held whole, and a Node that lists its images runs to tens of KiB.
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 150;
 
 pub fn everything() -> watcher::Config {
     watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS)
