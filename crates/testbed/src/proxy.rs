@@ -59,6 +59,8 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     pods_read: AtomicUsize,
     faults: Mutex<VecDeque<u16>>,
+    /// A part of the URI of the next write whose reply is lost.
+    unheard: Mutex<Option<&'static str>>,
     /// A part of the URI of the watches that expired last.
     expiries: watch::Sender<&'static str>,
     /// A part of the URI of the watches that are frozen.
@@ -75,6 +77,7 @@ impl TestCluster {
             calls: Mutex::default(),
             pods_read: AtomicUsize::default(),
             faults: Mutex::default(),
+            unheard: Mutex::default(),
             expiries: watch::Sender::new(""),
             frozen: watch::Sender::new(None),
         });
@@ -109,6 +112,11 @@ impl Proxy {
     /// Answers the next writes, other than to Leases and Events, with these codes. 200 lets one through.
     pub fn fail_writes(&self, codes: impl IntoIterator<Item = u16>) {
         lock(&self.shared.faults).extend(codes);
+    }
+
+    /// Lets the next write whose URI holds `part` through, and answers that it timed out.
+    pub fn lose_reply_to(&self, part: &'static str) {
+        *lock(&self.shared.unheard) = Some(part);
     }
 
     /// Withdraws the faults that no write has met yet, and counts them.
@@ -163,7 +171,11 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
     };
     call.status = response.status().as_u16();
     let (is_watch, uri) = (call.uri.contains("watch=true"), call.uri.clone());
+    let is_unheard = lock(&shared.unheard).take_if(|part| call.is_write() && uri.contains(*part)).is_some();
     lock(&shared.calls).push(call);
+    if is_unheard {
+        return reply(504);
+    }
     let response = response.map(Body::new);
     let response = if uri.contains("/pods") { response.map(|body| count_pods(shared.clone(), body)) } else { response };
     response.map(|body| if is_watch { watch_events(&shared, uri, body) } else { body })

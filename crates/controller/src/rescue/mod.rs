@@ -116,7 +116,9 @@ impl ObjectReconciler for RescueReconciler {
         let target = Identity::from(&pod.metadata);
         self.context.writer.write::<Pod, IgnoredAny>(Action::Rescue, &target, write).await?;
 
-        patch.by.iter().for_each(|rescue| self.tally.add(rescue, Timestamp::now()));
+        for rescue in patch.by.iter().filter_map(|name| self.rescues.get(&Key::new("", name))) {
+            self.tally.add(&rescue.identity.uid, Timestamp::now());
+        }
         let by = Vec::from_iter(patch.by.iter().cloned()).join(", ");
         let added = Vec::from_iter(patch.tolerations.iter().map(describe)).join(", ");
         let note = format!("TaintRescue {by} added {added}, which opens {}", patch.opens);
@@ -138,16 +140,17 @@ impl RescueReconciler {
     }
 
     async fn update_statuses(&self, now: Timestamp) -> Result<Option<Deadline>, ApiError> {
-        self.tally.retain(|name| self.rescues.get(&Key::new("", name)).is_some());
+        let resources = self.rescues.all();
+        self.tally.retain(|uid| resources.iter().any(|resource| resource.identity.uid == uid));
         let mut outcomes = Vec::new();
-        for resource in self.rescues.all() {
+        for resource in resources {
             outcomes.push(self.update_status(&resource, now).await);
         }
         Ok(Deadline::next(outcomes.into_iter().collect::<Result<Vec<_>, _>>()?, now))
     }
 
     async fn update_status(&self, resource: &Resource, now: Timestamp) -> Result<Option<Deadline>, ApiError> {
-        let name = &resource.identity.key.name;
+        let (name, uid) = (&resource.identity.key.name, &resource.identity.uid);
         // A new leader has not met the refusal yet, which is no reason to call it gone.
         if was_refused(resource) && self.has_untried_patch(name, now) {
             return Ok(Some(Deadline::after(now, RECHECK_AFTER)));
@@ -158,11 +161,12 @@ impl RescueReconciler {
             conditions: vec![ready],
             ..resource.status.clone()
         };
-        let uncounted = self.tally.get(name);
-        let due = uncounted.filter(|count| count.due_at(&resource.status).has_passed(now));
-        due.inspect(|count| count.add_to(&mut status));
+        let uncounted = self.tally.uncounted(uid, &resource.status);
+        if let Some(count) = uncounted.filter(|count| count.due_at(&resource.status).has_passed(now)) {
+            self.tally.report(uid, count, &mut status);
+        }
         self.rescues.update_status::<TaintRescue>(&self.context.writer, resource, &status).await?;
-        due.inspect(|count| self.tally.subtract(name, *count));
+        self.tally.confirm(uid, &status);
         Ok(uncounted.map(|count| count.due_at(&resource.status)))
     }
 

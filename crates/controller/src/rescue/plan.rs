@@ -34,7 +34,7 @@ pub struct Offers {
 }
 
 /// What one pod gains.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct RescuePatch {
     pub tolerations: Vec<Toleration>,
     /// The rescues that give them.
@@ -43,6 +43,13 @@ pub struct RescuePatch {
     pub opens: String,
     /// A newer version of the pod is worth a new try at once.
     pod_version: Option<String>,
+}
+
+/// Leaves out `opens`, which changes as nodes come and go while the write stays the same.
+impl PartialEq for RescuePatch {
+    fn eq(&self, other: &Self) -> bool {
+        self.tolerations == other.tolerations && self.by == other.by && self.pod_version == other.pod_version
+    }
 }
 
 impl Offers {
@@ -56,7 +63,8 @@ impl Offers {
 impl Rescue {
     pub fn new(name: String, spec: TaintRescueSpec) -> Self {
         let future_node = |pool: &EmptyPool| Node {
-            name: pool.name.clone(),
+            // No node can have this name, so a pod that asks for a node by name does not fit.
+            name: format!("the pool {}", pool.name),
             labels: pool.labels.clone(),
             taints: pool.taints.clone(),
             allocatable: quantity::amounts(&pool.allocatable),
@@ -117,7 +125,7 @@ fn patch(pod: &PendingPod, rescues: &[&Rescue], offers: &Offers) -> Option<Rescu
         let for_node: Option<Vec<usize>> = known.map(toleration_for).collect();
         if let Some(indices) = for_node.filter(|indices| !indices.is_empty()) {
             needed.extend(indices);
-            opened.get_or_insert_with(|| format!("{} {}", if is_future { "the pool" } else { "node" }, node.name));
+            opened.get_or_insert_with(|| if is_future { node.name.clone() } else { format!("node {}", node.name) });
         }
     }
     let (by, tolerations) =
@@ -146,6 +154,11 @@ mod tests {
 
     /// The keys that a pod gains a minute after it was turned down. `case` patches the pod, the node and the rescue.
     fn gained(case: &Value, taints: &[&[&str]]) -> Vec<String> {
+        let patch = planned(case, taints);
+        patch.iter().flat_map(|patch| &patch.tolerations).map(|toleration| toleration.key.clone().unwrap()).collect()
+    }
+
+    fn planned(case: &Value, taints: &[&[&str]]) -> Option<RescuePatch> {
         let verdict =
             json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": SINCE});
         let pod = merged(pod("e2e-1/p", json!({})), &json!({"status": {"conditions": [verdict]}}));
@@ -158,8 +171,14 @@ mod tests {
             Offers::new(vec![rescue], taints.iter().filter_map(node).collect(), ["example.com/dra".into()].into());
         let now = SINCE.parse::<Timestamp>().unwrap() + Duration::from_secs(60);
         let labels = Labels::from([("team".into(), "qa".into())]);
-        let patch = plan(&pod, Some(&labels), &offers, now).write;
-        patch.iter().flat_map(|patch| &patch.tolerations).map(|toleration| toleration.key.clone().unwrap()).collect()
+        plan(&pod, Some(&labels), &offers, now).write
+    }
+
+    /// A different write would start its backoff afresh.
+    #[test]
+    fn a_patch_is_the_same_write_whichever_node_it_opens() {
+        let opening = |name: &str| planned(&json!({"node": {"metadata": {"name": name}}}), &[&["a:NoSchedule"]]);
+        assert_eq!(opening("first").unwrap(), opening("second").unwrap());
     }
 
     #[rstest]
@@ -201,6 +220,11 @@ mod tests {
     #[case("{}", true)]
     #[case("{nodeSelector: {pool: gpu}}", true)]
     #[case("{nodeSelector: {pool: spot}}", false)]
+    #[case(
+        "{affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [
+            {matchFields: [{key: metadata.name, operator: In, values: [g]}]}]}}}}",
+        false
+    )]
     #[case("{containers: [{name: c, resources: {requests: {cpu: '8', memory: 1Ti}}}]}", true)]
     #[case("{containers: [{name: c, resources: {requests: {cpu: '9'}}}]}", false)]
     #[case("{tolerations: [{key: a, operator: Exists}]}", false)]

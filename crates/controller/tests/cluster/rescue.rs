@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use berth_testbed::{
     assert_mentions,
     controller_env::rescue,
@@ -140,4 +142,19 @@ async fn a_pod_that_waits_for_its_claim_is_left_alone_and_one_that_asks_for_a_de
     env.create(&object("DeviceClass", "gpu", json!({}))).await;
     env.until("default/Pod/device", is_rescued).await;
     assert!(!is_rescued(&env.get("default/Pod/claimant").await));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rescue_is_counted_once_though_the_reply_to_the_status_is_lost() {
+    let env = start().await;
+    let _controller = env.controller("").await;
+    env.create_all([node("n1", json!({}), &["tests:NoSchedule"]), rescue("tests", "tests")]).await;
+    env.reason("TaintRescue/tests", "Watching").await;
+
+    env.proxy.lose_reply_to("/taintrescues/");
+    env.create(&pod("default/p", json!({}))).await;
+    env.until("TaintRescue/tests", |it| it["status"]["rescuedPods"] == 1).await;
+    // Past the gap between two counts.
+    let count = async || env.get("TaintRescue/tests").await["status"]["rescuedPods"].take();
+    stays(Duration::from_secs(4), json!(1), count).await;
 }
