@@ -41,10 +41,11 @@ pub fn validate(bytes: &[u8]) {
         return;
     }
     let mutated = reply["mutated_object"].take();
-    invariant::check_guards(&payload, if mutated.is_null() { &payload["request"]["object"] } else { &mutated });
+    invariant::check(&payload, if mutated.is_null() { &payload["request"]["object"] } else { &mutated });
     if mutated.is_null() {
         return;
     }
+    assert!(!invariant::is_audit(&payload["request"]), "an audit was mutated");
     let (request, template) = (&payload["request"], workload::DAEMON_SET.template);
     let path = if request["kind"]["kind"] == "Pod" { &[] } else { template };
     assert_eq!(unrelated(&mutated, path), unrelated(&request["object"], path), "an unrelated field changed");

@@ -1,10 +1,6 @@
 use std::{env, fs, path::Path};
 
-use berth_testbed::{
-    cases::{self, request},
-    generate::Generator,
-    objects::merged,
-};
+use berth_testbed::{cases, generate::Generator, objects::merged};
 use serde_json::{Value, json};
 
 /// With `BERTH_FUZZ_CORPUS` set, also writes the seeds there.
@@ -13,7 +9,7 @@ fn the_targets_checks_hold_for_every_seed() {
     let mut generator = Generator::seeded(4);
     for (index, case) in cases::all().iter().enumerate() {
         let payload = |object: &Value, old: Option<&Value>, settings: &Value| {
-            let request = merged(request(object, old), &case.0["request"]);
+            let request = case.request(object, old);
             json!({"request": request, "settings": settings, "cluster": case.0.get("cluster").unwrap_or(&json!([]))})
         };
         let generated = json!({"rules": [merged(json!({"name": "r"}), &generator.fields())]});

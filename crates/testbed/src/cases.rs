@@ -68,12 +68,18 @@ impl Case {
         object
     }
 
-    /// Sends `object` through the built module. Returns its reply, and the lookups that it made.
-    pub fn submit(&self, object: &Value, old: Option<&Value>) -> (Reply, Vec<GetResource>) {
+    /// The case's own fields replace whole those of an ordinary [`request`].
+    pub fn request(&self, object: &Value, old: Option<&Value>) -> Value {
         let mut request = request(object, old);
         for (field, value) in self.0["request"].as_object().into_iter().flatten() {
             request[field] = value.clone();
         }
+        request
+    }
+
+    /// Sends `object` through the built module. Returns its reply, and the lookups that it made.
+    pub fn submit(&self, object: &Value, old: Option<&Value>) -> (Reply, Vec<GetResource>) {
+        let request = self.request(object, old);
         let (cluster, lookups) = (self.0["cluster"].clone(), Arc::new(Mutex::new(Vec::new())));
         let seen = lookups.clone();
         let resolver = move |wanted: &GetResource| {
