@@ -192,3 +192,12 @@
 - name: a value in a spread constraint's key is a settings error
   settings: {rules: [{name: r, values: {t: {namespaceLabel: t}}, topologySpreadConstraints: [{maxSkew: 1, topologyKey: $(t), whenUnsatisfiable: DoNotSchedule}]}]}
   expect: {invalidSettings: [topologyKey]}
+
+# Server-side apply
+- name: a DaemonSet that an apply creates keeps its record through a second pass
+  settings: {rules: [{name: r, tolerations: [*batch]}]}
+  kind: DaemonSet
+  request: {options: {fieldManager: argocd}}
+  metadata: {managedFields: [{manager: argocd, operation: Apply, fieldsV1: {"f:spec": {"f:template": {"f:spec": {"f:tolerations": {}}}}}}]}
+  pod: {spec: {tolerations: [{key: own, operator: Exists}]}}
+  expect: {spec: {tolerations: [{key: own, operator: Exists}, *batch]}}

@@ -86,8 +86,9 @@ fn decide<'a>(
     let lookups = Lookups::new(cluster);
     let user = request.user_info.unwrap_or_default();
     let is_audit = old.is_none() && user.username.is_empty() && origin.has_uid_of(&mut object)?;
-    let admission =
-        Admission { settings, lookups: &lookups, namespace, user, field_manager: origin.field_manager(), is_audit };
+    // Only an update can take over what was injected before.
+    let field_manager = if old.is_some() { origin.field_manager() } else { "" };
+    let admission = Admission { settings, lookups: &lookups, namespace, user, field_manager, is_audit };
     let mut decision = match (is_core("Pod"), old) {
         (true, None) => admission.create_pod(object),
         (true, Some(old)) => admission.update_pod(object, old),
