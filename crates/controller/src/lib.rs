@@ -30,7 +30,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 pub use options::Options;
 pub use runtime::{ApiError, Deadline, ErrorKind, Event, Identity, Key, NodeHistory, Projection};
-use runtime::{Context, Election, connect, connect_each_time, everything, watch};
+use runtime::{Context, Election, connect, everything, watch};
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -43,7 +43,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let config = Config::infer().await.context("finding the cluster")?;
     let listener = TcpListener::bind(options.listen).await.with_context(|| format!("binding {}", options.listen))?;
     let context = Arc::new(Context::new(connect(config.clone())?, &options));
-    let mut election = Election::new(&context, connect_each_time(config)?);
+    let mut election = Election::new(&context, config)?;
     let jobs: Vec<Loop> = Loop::ALL.into_iter().filter(|job| options.loops.contains(job)).collect();
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?jobs, options.dry_run, "starting");
 

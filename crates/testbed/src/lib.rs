@@ -40,7 +40,7 @@ pub use process::{Process, free_port};
 pub use prometheus::Prometheus;
 pub use proxy::{Call, Proxy};
 pub use ready_pods::ReadyPodCounter;
-pub use relay::Relay;
+pub use relay::{NewConnections, Relay};
 use serde_json::Value;
 pub use webhook::Webhook;
 

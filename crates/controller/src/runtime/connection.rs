@@ -23,7 +23,7 @@ pub fn connect(mut config: Config) -> kube::Result<Client> {
 }
 
 /// A client that keeps no connection, so it works only while new ones can be opened.
-pub fn connect_each_time(mut config: Config) -> kube::Result<Client> {
+pub(super) fn connect_each_time(mut config: Config) -> kube::Result<Client> {
     config.headers.push((CONNECTION, HeaderValue::from_static("close")));
     connect(config)
 }

@@ -3,7 +3,7 @@
 //! No replica trusts another's clock. A leader's term runs from when it sent its last renewal, and a standby's wait
 //! from when it last saw the Lease change. The term is the shorter of the two.
 
-use std::{pin::pin, time::Duration};
+use std::{cell::Cell, pin::pin, time::Duration};
 
 use berth_api::loops::LEASE;
 use jiff::Timestamp;
@@ -12,14 +12,14 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
-    Api, Client,
+    Api, Config,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
-use super::{ApiError, Context, Term, error::within};
+use super::{ApiError, Context, Term, connect, connection::connect_each_time, error::within};
 
 /// Another replica wrote first.
 const CONFLICT: u16 = 409;
@@ -29,34 +29,47 @@ const TERM: Duration = Duration::from_secs(10);
 const ATTEMPT_INTERVAL: Duration = Duration::from_secs(2);
 /// Leaves 3 s of the term for a second attempt.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Three attempts, so that one hung API server among several ends no term.
+const RECONNECT_LIMIT: Duration = Duration::from_secs(15);
 
 pub struct Election<'c> {
     context: &'c Context,
     leases: Api<Lease>,
+    /// The same, on a new connection for each request.
+    unpooled: Api<Lease>,
     /// The Lease's version, and when it was first seen.
     observed: Option<(Option<String>, Instant)>,
 }
 
 impl<'c> Election<'c> {
-    /// `client` must be its own, so that a renewal never waits behind the loops' requests. It must keep no connection,
-    /// or a replica that can open none for its work would still lead.
-    pub fn new(context: &'c Context, client: Client) -> Self {
-        Self { context, leases: Api::default_namespaced(client), observed: None }
+    /// It has connections of its own, so that a renewal never waits behind the loops' requests.
+    pub fn new(context: &'c Context, config: Config) -> kube::Result<Self> {
+        let leases = Api::default_namespaced(connect(config.clone())?);
+        let unpooled = Api::default_namespaced(connect_each_time(config)?);
+        Ok(Self { context, leases, unpooled, observed: None })
     }
 
     /// Acquires the Lease and keeps it, for ever. A leader that cannot renew it steps down, and tries again.
+    /// So does one that can open no connection: it could keep the Lease on an old one, and do no work.
     pub async fn acquire_lease(&mut self) {
+        let can_connect = Cell::new(true);
+        tokio::join!(probe(self.context, self.unpooled.clone(), &can_connect), self.keep_trying(&can_connect));
+    }
+
+    async fn keep_trying(&mut self, can_connect: &Cell<bool>) {
         let (context, operation) = (self.context, format!("the Lease {LEASE}"));
         let readiness = context.health.add_check();
         loop {
             let started = Instant::now();
-            match minding_term(context, within(ATTEMPT_TIMEOUT, &operation, self.try_to_hold())).await {
-                Ok(is_held) => {
-                    readiness.pass();
-                    set_term(context, if is_held { Term::Until(started + TERM) } else { Term::None });
+            if can_connect.get() {
+                match minding_term(context, within(ATTEMPT_TIMEOUT, &operation, self.try_to_hold())).await {
+                    Ok(is_held) => {
+                        readiness.pass();
+                        set_term(context, if is_held { Term::Until(started + TERM) } else { Term::None });
+                    }
+                    Err(ApiError { code: Some(CONFLICT), .. }) => readiness.pass(),
+                    Err(error) => readiness.fail(error.to_string()),
                 }
-                Err(ApiError { code: Some(CONFLICT), .. }) => readiness.pass(),
-                Err(error) => readiness.fail(error.to_string()),
             }
             minding_term(context, sleep_until(started + ATTEMPT_INTERVAL)).await;
         }
@@ -95,6 +108,28 @@ impl<'c> Election<'c> {
     async fn patch(&self, read: &ObjectMeta, spec: Value) -> kube::Result<()> {
         let patch = Patch::Merge(json!({"metadata": {"resourceVersion": read.resource_version}, "spec": spec}));
         self.leases.patch(LEASE, &PatchParams::default(), &patch).await.map(drop)
+    }
+}
+
+/// Keeps `can_connect` up to date, for ever. Any answer will do, even a refusal.
+async fn probe(context: &Context, unpooled: Api<Lease>, can_connect: &Cell<bool>) {
+    let readiness = context.health.add_check();
+    let mut answered_at = Instant::now();
+    loop {
+        let started = Instant::now();
+        match within(ATTEMPT_TIMEOUT, "opening a new connection", unpooled.get_opt(LEASE)).await {
+            Ok(_) | Err(ApiError { code: Some(_), .. }) => {
+                answered_at = Instant::now();
+                can_connect.set(true);
+                readiness.pass();
+            }
+            Err(error) if answered_at.elapsed() >= RECONNECT_LIMIT => {
+                can_connect.set(false);
+                readiness.fail(error.to_string());
+            }
+            Err(_) => {}
+        }
+        sleep_until(started + ATTEMPT_INTERVAL).await;
     }
 }
 

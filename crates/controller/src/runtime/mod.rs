@@ -41,7 +41,7 @@ use parking_lot::Mutex;
 
 pub use action::Action;
 pub use cache::{Cache, Input, Projection};
-pub use connection::{connect, connect_each_time};
+pub use connection::connect;
 pub use controller::{ObjectCache, ObjectPlan, ObjectReconciler, run_controller};
 pub use custom::{Custom, custom_api};
 pub use deadline::Deadline;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_testbed::{Controller, controller_env::ControllerEnv, objects::set_image, until};
+use berth_testbed::{Controller, NewConnections, controller_env::ControllerEnv, objects::set_image, stays, until};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -77,8 +77,19 @@ async fn a_leader_that_can_open_no_connection_gives_way() {
     until("a leader", async || leaders([&leader]).await, |leads| *leads == [true]).await;
     let standby = env.controller("").await;
 
-    relay.silence_new_connections();
+    relay.set_new_connections(NewConnections::Silent);
     let takeover = until("a takeover", async || leaders([&leader, &standby]).await, |leads| *leads == [false, true]);
     timeout(RECOVERY, takeover).await.expect("the leader kept the Lease");
     assert!(!is_ready(&leader).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_stays_while_only_some_new_connections_are_silent() {
+    let env = start().await;
+    let relay = env.relay().await;
+    let leader = Controller::spawn(&env, PROGRAM, &relay.kubeconfig, "").ready().await;
+    until("a leader", async || leaders([&leader]).await, |leads| *leads == [true]).await;
+
+    relay.set_new_connections(NewConnections::Alternate);
+    stays(Duration::from_secs(30), vec![true], async || leaders([&leader]).await).await;
 }
