@@ -60,6 +60,10 @@ pub fn validate(bytes: &[u8]) {
     }
 
     payload["request"]["object"] = mutated;
+    // To send the injections back in a server-side apply is how an author takes them over.
+    if payload["request"]["operation"] == "UPDATE" {
+        payload["request"]["options"].take();
+    }
     let again = answer(&payload);
     assert!(again["accepted"] == true && again["mutated_object"].is_null(), "a second pass gave {again}");
 }

@@ -53,7 +53,7 @@ struct Admission<'r> {
     lookups: &'r Lookups<'r>,
     namespace: String,
     user: User,
-    field_manager: &'r str,
+    field_manager: Option<&'r str>,
     /// Whether Kubewarden's scanner asks about a stored object.
     is_audit: bool,
 }
@@ -87,7 +87,7 @@ fn decide<'a>(
     let user = request.user_info.unwrap_or_default();
     let is_audit = old.is_none() && user.username.is_empty() && origin.has_uid_of(&mut object)?;
     // Only an update can take over what was injected before.
-    let field_manager = if old.is_some() { origin.field_manager() } else { "" };
+    let field_manager = origin.field_manager().filter(|_| old.is_some());
     let admission = Admission { settings, lookups: &lookups, namespace, user, field_manager, is_audit };
     let mut decision = match (is_core("Pod"), old) {
         (true, None) => admission.create_pod(object),

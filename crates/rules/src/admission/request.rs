@@ -73,8 +73,8 @@ impl<'a> From<AdmissionRequest<'a>> for Request<'a> {
 }
 
 impl RequestOrigin {
-    pub(super) fn field_manager(&self) -> &str {
-        self.options.as_ref().and_then(|options| options.field_manager.as_deref()).unwrap_or_default()
+    pub(super) fn field_manager(&self) -> Option<&str> {
+        self.options.as_ref().and_then(|options| options.field_manager.as_deref())
     }
 
     /// The audit scanner gives its request the UID of the stored object.

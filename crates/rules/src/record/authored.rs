@@ -18,7 +18,11 @@ const RECORD_PATH: [&str; 3] = ["metadata", "annotations", ANNOTATION];
 impl Record {
     /// Forgets what `kubectl apply` last sent, and what `field_manager` applies on the server in this request.
     /// A manifest that holds the record is an export, which shows nothing of its author.
-    pub(crate) fn forget_authored(&mut self, daemon_set: &mut Json<'_>, field_manager: &str) -> Result<(), Problem> {
+    pub(crate) fn forget_authored(
+        &mut self,
+        daemon_set: &mut Json<'_>,
+        field_manager: Option<&str>,
+    ) -> Result<(), Problem> {
         if self.changes.is_empty() {
             return Ok(());
         }
@@ -27,6 +31,7 @@ impl Record {
         if at(&manifest, &RECORD_PATH).is_null() {
             self.changes.retain(|change| !is_in_manifest(change, at(&manifest, change.field.path())));
         }
+        let Some(field_manager) = field_manager else { return Ok(()) };
         for mut entry in managed_fields::entries(daemon_set)? {
             if entry.is_apply && entry.manager == field_manager && owned(&mut entry, &RECORD_PATH).is_none() {
                 self.changes.retain(|change| {
