@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_testbed::{
-    Options, TestCluster,
+    Controller, Options, TestCluster,
     controller_env::{ControllerEnv, rescue},
     median,
     objects::{load_balancer, merged, node, pod, servicelb_annotation, servicelb_daemon_set, set_image, text},
@@ -22,6 +22,9 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_berth-controller");
+/// With no rate limit to set the pace, one pair of releases varies by a quarter.
+const UNLIMITED_ROUNDS: usize = 5;
 const SAMPLES: usize = 15;
 const DAEMON_SET: &str = "default/DaemonSet/agent";
 
@@ -59,7 +62,7 @@ async fn main() {
 
 async fn start(options: Options, with_policy: bool) -> ControllerEnv {
     let values = json!({"policy": {"enabled": with_policy}, "controller": {"replicas": 0}});
-    ControllerEnv::on(TestCluster::with(options).await, env!("CARGO_BIN_EXE_berth-controller"), &values).await
+    ControllerEnv::on(TestCluster::with(options).await, PROGRAM, &values).await
 }
 
 fn report(what: &str, samples: Vec<Duration>) {
@@ -133,26 +136,42 @@ async fn reaction(env: &ControllerEnv, path: &str, patch: Value, write: &str) ->
     start.elapsed()
 }
 
+/// The two take turns, since the machine's speed drifts. Neither goes through the proxy, which would take CPU from one alone.
 async fn rollout(nodes: usize, budget: Value, stock_rate_limit: bool) {
     let env = start(Options { stock_rate_limit, ..Options::default() }, false).await;
     env.add_agent_nodes(nodes).await;
-    env.add_agent(
-        nodes,
-        json!({"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": budget}}}),
-    )
-    .await;
-    let stock = release(&env, nodes, "example/app:2").await;
+    env.add_agent(nodes, Value::Null).await;
+    let rounds = if stock_rate_limit { 1 } else { UNLIMITED_ROUNDS };
+    let (mut stock, mut gated, mut calls) = (Vec::new(), Vec::new(), 0);
+    for round in 0..rounds {
+        let rolling = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": budget}});
+        env.patch(DAEMON_SET, json!({"spec": {"updateStrategy": rolling}})).await;
+        stock.push(release(&env, nodes, &format!("example/app:stock-{round}")).await);
 
-    env.patch(DAEMON_SET, json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}})).await;
-    let _controller = env.controller("").await;
-    env.add_gate(&format!("strategy: {{rollingUpdate: {{maxUnavailable: {budget}}}}}")).await;
-    let before = env.proxy.calls().len();
-    let gated = release(&env, nodes, "example/app:3").await;
+        env.patch(DAEMON_SET, json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}})).await;
+        let mut controller = Controller::spawn(&env, PROGRAM, &env.kubeconfig(&env.release.token), "").ready().await;
+        env.add_gate(&format!("strategy: {{rollingUpdate: {{maxUnavailable: {budget}}}}}")).await;
+        let before = service_account_calls(&env).await;
+        gated.push(release(&env, nodes, &format!("example/app:gated-{round}")).await);
+        calls += service_account_calls(&env).await - before;
+        controller.process.terminate();
+        env.delete("default/RolloutGate/agent").await;
+    }
+    let total = |times: &[Duration]| times.iter().sum::<Duration>().as_secs_f64();
     println!(
         "rollout over {nodes} nodes, maxUnavailable {budget}, rate limit {stock_rate_limit}: stock {stock:.1?}, gate {gated:.1?}, {:.2}x, {:.1} calls a node",
-        gated.as_secs_f64() / stock.as_secs_f64(),
-        (env.proxy.calls().len() - before) as f64 / nodes as f64,
+        total(&gated) / total(&stock),
+        calls as f64 / (nodes * rounds) as f64,
     );
+}
+
+/// By the API server's count. The controller is the only service account here.
+async fn service_account_calls(env: &ControllerEnv) -> usize {
+    const SERIES: &str = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts""#;
+    let request = http::Request::get("/metrics").body(Vec::new()).expect("a request");
+    let metrics = env.client.request_text(request).await.expect("the API server's metrics");
+    let count = metrics.lines().find_map(|line| line.strip_prefix(SERIES)?.rsplit(' ').next()?.parse().ok());
+    count.expect("a count of the controller's calls")
 }
 
 async fn release(env: &ControllerEnv, nodes: usize, image: &str) -> Duration {
