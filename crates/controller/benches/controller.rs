@@ -11,7 +11,7 @@ use berth_testbed::{
     controller_env::{ControllerEnv, rescue},
     median,
     objects::{load_balancer, merged, node, pod, servicelb_annotation, servicelb_daemon_set, set_image, text},
-    read, until, yaml_documents,
+    read, sum_series, until, yaml_documents,
 };
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -142,7 +142,7 @@ async fn rollout(nodes: usize, budget: Value, stock_rate_limit: bool) {
     env.add_agent_nodes(nodes).await;
     env.add_agent(nodes, Value::Null).await;
     let rounds = if stock_rate_limit { 1 } else { UNLIMITED_ROUNDS };
-    let (mut stock, mut gated, mut calls) = (Vec::new(), Vec::new(), 0);
+    let (mut stock, mut gated, mut calls) = (Vec::new(), Vec::new(), 0.0);
     for round in 0..rounds {
         let rolling = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": budget}});
         env.patch(DAEMON_SET, json!({"spec": {"updateStrategy": rolling}})).await;
@@ -161,17 +161,16 @@ async fn rollout(nodes: usize, budget: Value, stock_rate_limit: bool) {
     println!(
         "rollout over {nodes} nodes, maxUnavailable {budget}, rate limit {stock_rate_limit}: stock {stock:.1?}, gate {gated:.1?}, {:.2}x, {:.1} calls a node",
         total(&gated) / total(&stock),
-        calls as f64 / (nodes * rounds) as f64,
+        calls / (nodes * rounds) as f64,
     );
 }
 
 /// By the API server's count. The controller is the only service account here.
-async fn service_account_calls(env: &ControllerEnv) -> usize {
+async fn service_account_calls(env: &ControllerEnv) -> f64 {
     const SERIES: &str = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts""#;
     let request = http::Request::get("/metrics").body(Vec::new()).expect("a request");
     let metrics = env.client.request_text(request).await.expect("the API server's metrics");
-    let count = metrics.lines().find_map(|line| line.strip_prefix(SERIES)?.rsplit(' ').next()?.parse().ok());
-    count.expect("a count of the controller's calls")
+    sum_series(&metrics, SERIES).expect("a count of the controller's calls")
 }
 
 async fn release(env: &ControllerEnv, nodes: usize, image: &str) -> Duration {

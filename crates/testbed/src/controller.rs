@@ -39,10 +39,18 @@ impl Controller {
         self
     }
 
-    /// The sum of the series that start with `prefix`, or `None` if there are none.
-    pub async fn metric(&self, prefix: &str) -> Option<f64> {
-        let text = self.get("/metrics").await;
-        let series = text.lines().filter(|line| line.starts_with(prefix));
-        series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
+    pub async fn until_leading(&self) {
+        until("a leader", async || self.metric("berth_leader").await, |leads| *leads == Some(1.0)).await;
     }
+
+    /// As [`sum_series`], of its own metrics.
+    pub async fn metric(&self, prefix: &str) -> Option<f64> {
+        sum_series(&self.get("/metrics").await, prefix)
+    }
+}
+
+/// The sum of the series in `metrics` that start with `prefix`, or `None` if there are none.
+pub fn sum_series(metrics: &str, prefix: &str) -> Option<f64> {
+    let series = metrics.lines().filter(|line| line.starts_with(prefix));
+    series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
 }

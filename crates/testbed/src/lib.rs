@@ -33,7 +33,7 @@ use berth_host::Policy;
 pub use chart::Release;
 pub use cluster::TestCluster;
 pub use control_plane::Options;
-pub use controller::Controller;
+pub use controller::{Controller, sum_series};
 pub use kubelet::images;
 pub use nodes::NodeHealth;
 pub use process::{Process, free_port};

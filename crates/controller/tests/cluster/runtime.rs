@@ -35,7 +35,7 @@ async fn a_missing_crd_or_grant_is_named_until_it_is_there() {
 async fn one_replica_leads_and_hands_over_on_sigterm() {
     let env = start().await;
     let mut first = env.controller("").await;
-    until("a leader", async || first.metric("berth_leader").await, |leads| *leads == Some(1.0)).await;
+    first.until_leading().await;
     let holder = text(&env.get(LEASE).await, "/spec/holderIdentity").to_owned();
     let second = env.controller("").await;
     env.create(&rescue("tests", "tests")).await;

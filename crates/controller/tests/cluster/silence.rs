@@ -74,7 +74,7 @@ async fn a_leader_that_can_open_no_connection_gives_way() {
     let env = start().await;
     let relay = env.relay().await;
     let leader = Controller::spawn(&env, PROGRAM, &relay.kubeconfig, "").ready().await;
-    until("a leader", async || leaders([&leader]).await, |leads| *leads == [true]).await;
+    leader.until_leading().await;
     let standby = env.controller("").await;
 
     relay.set_new_connections(NewConnections::Silent);
@@ -88,7 +88,7 @@ async fn a_leader_stays_while_only_some_new_connections_are_silent() {
     let env = start().await;
     let relay = env.relay().await;
     let leader = Controller::spawn(&env, PROGRAM, &relay.kubeconfig, "").ready().await;
-    until("a leader", async || leaders([&leader]).await, |leads| *leads == [true]).await;
+    leader.until_leading().await;
 
     relay.set_new_connections(NewConnections::Alternate);
     stays(Duration::from_secs(30), vec![true], async || leaders([&leader]).await).await;
