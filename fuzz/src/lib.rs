@@ -60,7 +60,7 @@ pub fn validate(bytes: &[u8]) {
     }
 
     payload["request"]["object"] = mutated;
-    // To send the injections back in a server-side apply is how an author takes them over.
+    // Injections that arrive in a field that the request's manager has applied count as the author's own.
     if payload["request"]["operation"] == "UPDATE" {
         payload["request"]["options"].take();
     }

@@ -29,7 +29,7 @@ const TERM: Duration = Duration::from_secs(10);
 const ATTEMPT_INTERVAL: Duration = Duration::from_secs(2);
 /// Leaves 3 s of the term for a second attempt.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Three attempts, so that one hung API server among several ends no term.
+/// Three attempts, so that one hung API server among several seldom ends a term.
 const RECONNECT_LIMIT: Duration = Duration::from_secs(15);
 
 pub struct Election<'c> {
