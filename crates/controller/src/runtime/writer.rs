@@ -1,6 +1,6 @@
 //! The only code that changes the cluster, the Lease and Events aside. It owns leadership checks, dry runs and time limits.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use http::{StatusCode, header};
 use kube::{Client, Resource, core::Status};
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::{Notify, watch},
-    time::Instant,
+    time::{Instant, sleep_until},
 };
 
 use super::{Action, ApiError, ErrorKind, Identity, Write, metrics::Metrics, request, with_timeout};
@@ -24,17 +24,6 @@ pub enum Term {
     None,
     Until(Instant),
     Unlimited,
-}
-
-impl Term {
-    /// A process that was paused wakes its loops and its timers in any order, so each write asks the clock.
-    fn is_running(self) -> bool {
-        match self {
-            Self::None => false,
-            Self::Until(end) => Instant::now() < end,
-            Self::Unlimited => true,
-        }
-    }
 }
 
 pub struct Writer {
@@ -104,19 +93,33 @@ impl Writer {
         dry_run: bool,
     ) -> Result<Reply<T>, ApiError> {
         let operation = format!("{} {} {}", action.name(), K::kind(&()), target.key);
-        if !self.term().is_running() {
-            return Err(ApiError::new(ErrorKind::Stale, &operation, "no longer the leader"));
-        }
         let is_create = matches!(write, Write::Create(_));
         let exchange = async {
             let request = request::build::<K>(action, target, write, dry_run).map_err(kube::Error::BuildRequest)?;
             self.exchange(request).await
         };
-        with_timeout(&operation, exchange).await.map_err(|error| {
+        // A request may wait for its turn, and kube sends it again while the API server is overloaded.
+        let outcome = tokio::select! {
+            biased;
+            () = self.until_term_ends() => Err(ApiError::new(ErrorKind::Stale, &operation, "no longer the leader")),
+            outcome = with_timeout(&operation, exchange) => outcome,
+        };
+        outcome.map_err(|error| {
             // For a new object, what is not found is its namespace.
             let lacks_namespace = is_create && error.code == Some(StatusCode::NOT_FOUND.as_u16());
             if lacks_namespace { ApiError { kind: ErrorKind::Refused, ..error } } else { error }
         })
+    }
+
+    /// A process that was paused wakes its loops and its timers in any order, so this asks the clock before it sleeps.
+    async fn until_term_ends(&self) {
+        loop {
+            match self.term() {
+                Term::Until(end) if Instant::now() < end => sleep_until(end).await,
+                Term::Until(_) | Term::None => return,
+                Term::Unlimited => pending().await,
+            }
+        }
     }
 
     /// The client's own methods drop the warnings, which the policy's are among.
@@ -136,5 +139,53 @@ impl Writer {
             object: serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?,
             warnings: warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).collect(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use berth_testbed::OverloadedServer;
+    use k8s_openapi::api::core::v1::Pod;
+    use rstest::rstest;
+    use serde::de::IgnoredAny;
+
+    use super::*;
+    use crate::runtime::{Key, connect};
+
+    /// The server asks for a retry each second.
+    #[rstest]
+    #[case::ended(0, 0)]
+    #[case::ends_before_the_retry(500, 1)]
+    #[tokio::test]
+    async fn nothing_is_sent_after_the_term(#[case] millis_left: u64, #[case] most_requests: usize) {
+        let server = OverloadedServer::start().await;
+        let writer = Writer::new(connect(server.config.clone()).unwrap(), false, Arc::new(Metrics::new()));
+        writer.set_term(Term::Until(Instant::now() + Duration::from_millis(millis_left)));
+
+        let pod = Identity { key: Key::new("default", "agent"), ..Identity::default() };
+        let error = writer.write::<Pod, IgnoredAny>(Action::Delete, &pod, Write::Delete).await.err().unwrap();
+
+        assert!(server.requests() <= most_requests, "{} requests", server.requests());
+        assert_eq!(error.message, "no longer the leader");
+    }
+
+    #[tokio::test]
+    async fn a_write_outlives_a_term_that_is_renewed() {
+        let server = OverloadedServer::start().await;
+        let writer = Writer::new(connect(server.config.clone()).unwrap(), false, Arc::new(Metrics::new()));
+        writer.set_term(Term::Until(Instant::now() + Duration::from_millis(500)));
+
+        let pod = Identity { key: Key::new("default", "agent"), ..Identity::default() };
+        let renew = async {
+            writer.set_term(Term::Until(Instant::now() + Duration::from_mins(5)));
+            berth_testbed::until("a retry", async || server.requests(), |requests| *requests > 1).await;
+        };
+        tokio::select! {
+            biased;
+            outcome = writer.write::<Pod, IgnoredAny>(Action::Delete, &pod, Write::Delete) => panic!("{:?}", outcome.err()),
+            () = renew => {}
+        }
     }
 }
