@@ -25,5 +25,24 @@ pub fn connect(mut config: Config) -> kube::Result<Client> {
 /// A client that keeps no connection, so it works only while new ones can be opened.
 pub(super) fn connect_each_time(mut config: Config) -> kube::Result<Client> {
     config.headers.push((CONNECTION, HeaderValue::from_static("close")));
+    // A refusal shows that a connection was opened, and kube's retries would hide it.
+    config.default_retry = false;
     connect(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_testbed::OverloadedServer;
+
+    use super::*;
+    use crate::runtime::with_timeout;
+
+    #[tokio::test]
+    async fn a_refusal_on_a_new_connection_is_an_answer() {
+        let server = OverloadedServer::start().await;
+        let client = connect_each_time(server.config.clone()).unwrap();
+        let answer = with_timeout("asking", client.apiserver_version()).await;
+        assert_eq!(answer.unwrap_err().code, Some(429));
+        assert_eq!(server.requests(), 1);
+    }
 }
