@@ -29,7 +29,10 @@ impl OverloadedServer {
         });
         let mut server = JoinSet::new();
         server.spawn(async { axum::serve(listener, app).await.expect("serving refusals") });
-        Self { config: Config::new(url.parse().expect("a URL")), requests, _server: server }
+        let mut config = Config::new(url.parse().expect("a URL"));
+        // Without a list, kube reads the machine's certificates, even for plain HTTP.
+        config.root_cert = Some(Vec::new());
+        Self { config, requests, _server: server }
     }
 
     pub fn requests(&self) -> usize {

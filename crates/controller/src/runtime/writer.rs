@@ -1,6 +1,6 @@
 //! The only code that changes the cluster, the Lease and Events aside. It owns leadership checks, dry runs and time limits.
 
-use std::{future::pending, sync::Arc};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use http::{StatusCode, header};
 use kube::{Client, Resource, core::Status};
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep_until},
+    time::Instant,
 };
 
 use super::{Action, ApiError, ErrorKind, Identity, Write, metrics::Metrics, request, with_timeout};
@@ -24,6 +24,16 @@ pub enum Term {
     None,
     Until(Instant),
     Unlimited,
+}
+
+impl Term {
+    fn is_running(self) -> bool {
+        match self {
+            Self::None => false,
+            Self::Until(end) => Instant::now() < end,
+            Self::Unlimited => true,
+        }
+    }
 }
 
 pub struct Writer {
@@ -111,15 +121,12 @@ impl Writer {
         })
     }
 
-    /// A process that was paused wakes its loops and its timers in any order, so this asks the clock before it sleeps.
+    /// A process that was paused wakes its loops and its timers in any order, so each poll asks the clock.
     async fn until_term_ends(&self) {
-        loop {
-            match self.term() {
-                Term::Until(end) if Instant::now() < end => sleep_until(end).await,
-                Term::Until(_) | Term::None => return,
-                Term::Unlimited => pending().await,
-            }
-        }
+        let mut leadership = self.leadership();
+        let mut stepped_down = pin!(leadership.wait_for(|is_leading| !is_leading));
+        poll_fn(|cx| if self.term().is_running() { stepped_down.as_mut().poll(cx).map(drop) } else { Poll::Ready(()) })
+            .await;
     }
 
     /// The client's own methods drop the warnings, which the policy's are among.
@@ -146,13 +153,25 @@ impl Writer {
 mod tests {
     use std::time::Duration;
 
-    use berth_testbed::OverloadedServer;
+    use berth_testbed::{OverloadedServer, until};
     use k8s_openapi::api::core::v1::Pod;
     use rstest::rstest;
     use serde::de::IgnoredAny;
 
     use super::*;
     use crate::runtime::{Key, connect};
+
+    fn writer(server: &OverloadedServer, time_left: Duration) -> Writer {
+        let writer = Writer::new(connect(server.config.clone()).unwrap(), false, Arc::new(Metrics::new()));
+        writer.set_term(Term::Until(Instant::now() + time_left));
+        writer
+    }
+
+    /// Returns why it failed.
+    async fn delete_a_pod(writer: &Writer) -> String {
+        let pod = Identity { key: Key::new("default", "agent"), ..Identity::default() };
+        writer.write::<Pod, IgnoredAny>(Action::Delete, &pod, Write::Delete).await.err().unwrap().message
+    }
 
     /// The server asks for a retry each second.
     #[rstest]
@@ -161,30 +180,37 @@ mod tests {
     #[tokio::test]
     async fn nothing_is_sent_after_the_term(#[case] millis_left: u64, #[case] most_requests: usize) {
         let server = OverloadedServer::start().await;
-        let writer = Writer::new(connect(server.config.clone()).unwrap(), false, Arc::new(Metrics::new()));
-        writer.set_term(Term::Until(Instant::now() + Duration::from_millis(millis_left)));
+        let writer = writer(&server, Duration::from_millis(millis_left));
 
-        let pod = Identity { key: Key::new("default", "agent"), ..Identity::default() };
-        let error = writer.write::<Pod, IgnoredAny>(Action::Delete, &pod, Write::Delete).await.err().unwrap();
-
+        assert_eq!(delete_a_pod(&writer).await, "no longer the leader");
         assert!(server.requests() <= most_requests, "{} requests", server.requests());
-        assert_eq!(error.message, "no longer the leader");
+    }
+
+    #[tokio::test]
+    async fn a_write_is_dropped_when_the_lease_is_lost_early() {
+        let server = OverloadedServer::start().await;
+        let writer = writer(&server, Duration::from_mins(5));
+        let step_down = async {
+            until("a request", async || server.requests(), |requests| *requests > 0).await;
+            writer.set_term(Term::None);
+        };
+
+        let (failure, ()) = tokio::join!(delete_a_pod(&writer), step_down);
+        assert_eq!(failure, "no longer the leader");
     }
 
     #[tokio::test]
     async fn a_write_outlives_a_term_that_is_renewed() {
         let server = OverloadedServer::start().await;
-        let writer = Writer::new(connect(server.config.clone()).unwrap(), false, Arc::new(Metrics::new()));
-        writer.set_term(Term::Until(Instant::now() + Duration::from_millis(500)));
-
-        let pod = Identity { key: Key::new("default", "agent"), ..Identity::default() };
+        let writer = writer(&server, Duration::from_millis(500));
         let renew = async {
             writer.set_term(Term::Until(Instant::now() + Duration::from_mins(5)));
-            berth_testbed::until("a retry", async || server.requests(), |requests| *requests > 1).await;
+            until("a retry", async || server.requests(), |requests| *requests > 1).await;
         };
+
         tokio::select! {
             biased;
-            outcome = writer.write::<Pod, IgnoredAny>(Action::Delete, &pod, Write::Delete) => panic!("{:?}", outcome.err()),
+            failure = delete_a_pod(&writer) => panic!("{failure}"),
             () = renew => {}
         }
     }
